@@ -8,12 +8,12 @@ import numpy as np
 from common import best_of, peak_mb, zipf_tokens
 
 from rotelab import SuffixIndex
-from rotelab.cache import Cache
-from rotelab.commands.corpora import text_store
-from rotelab.data.indexing import row_blocks
-from rotelab.data.rows import ArrayRows
-from rotelab.data.windows import sample_duplicates
-from rotelab.settings.corpus import TextCorpus
+from rotelab.cli.corpora import text_store
+from rotelab.data.sequences import ArraySource
+from rotelab.indexing.blocks import row_blocks
+from rotelab.indexing.windows import sample_duplicates
+from rotelab.settings.corpus import TextCorpusConfig
+from rotelab.storage.cache import Cache
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--scale", type=int, help="millions of tokens")
@@ -42,7 +42,7 @@ def compare(label, tokens, folder):
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     if args.scale:
-        blocks = row_blocks(ArrayRows(zipf_tokens(args.scale * 10**6).reshape(-1, 2000), ""))
+        blocks = row_blocks(ArraySource(zipf_tokens(args.scale * 10**6).reshape(-1, 2000), ""))
         built, index = best_of(lambda: SuffixIndex.from_blocks(blocks, folder), 1)
         sampled, (sample,) = best_of(lambda: sample_duplicates(index, [100], 1000, 0), 1)
         print(
@@ -50,5 +50,7 @@ with tempfile.TemporaryDirectory() as scratch:
             f"{sampled:.1f} s, peak {peak_mb():,.0f} MB"
         )
     else:
-        compare("stdlib", np.array(text_store(TextCorpus("stdlib", vocabulary=8192), Cache(folder)).tokens), folder)
+        compare(
+            "stdlib", np.array(text_store(TextCorpusConfig("stdlib", vocabulary=8192), Cache(folder)).tokens), folder
+        )
         compare("Zipf", zipf_tokens(20 * 10**6), folder)

@@ -7,9 +7,9 @@ from common import best_of, prose_rows
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rotelab
-from rotelab.models.network import Network
-from rotelab.models.products import native_precisions
-from rotelab.models.scoring import score_batches
+from rotelab.scoring.backbone import Backbone
+from rotelab.scoring.linear import native_precisions
+from rotelab.scoring.scores import score_batches
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", default="EleutherAI/pythia-70m-deduped")
@@ -51,6 +51,6 @@ print(f"whole logits    {theirs:6.2f} s, {theirs / ours:.2f}x")
 print(f"forward alone   {bare:6.2f} s, {bare / ours:.2f}x")
 print("largest differences", abs(scores - plain).max().to_dict())
 for precision in native_precisions(torch.device(args.device)):
-    fast, results = best_of(lambda p=precision: list(score_batches(Network(model, p), rows, None)))
+    fast, results = best_of(lambda p=precision: list(score_batches(Backbone(model, p), rows, None)))
     error = sum(values[:, 0].sum() for _, values in results) / len(rows) - scores["loglik"].mean()
     print(f"{precision:15} {fast:6.2f} s, {theirs / fast:.2f}x whole logits, mean error {error:+.5f} nats")

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from common import best_of
 
-from rotelab.data.rows import ArrayRows
-from rotelab.settings.model import Toy
-from rotelab.settings.trainer import Trainer
+from rotelab.data.sequences import ArraySource
+from rotelab.settings.model import ToyConfig
+from rotelab.settings.trainer import TrainerConfig
 from rotelab.training.loop import fit
 from rotelab.training.module import initial_model, toy_config
-from rotelab.training.run import Recipe
+from rotelab.training.spec import TrainingSpec
 
-trainer = Trainer(steps=300)
+trainer = TrainerConfig(steps=300)
 rows = np.random.default_rng(0).integers(0, 1024, (trainer.epoch_rows, 64))
 batches = np.arange(len(rows)).reshape(trainer.steps, -1)
-recipe = Recipe(Toy(), trainer, ArrayRows(rows, ""), batches, 1024, None, 0)
+spec = TrainingSpec(ToyConfig(), trainer, ArraySource(rows, ""), batches, 1024, None, 0)
 
 
 def bare(toy, threads):
@@ -35,11 +35,11 @@ def bare(toy, threads):
 
 def ours(toy):
     with tempfile.TemporaryDirectory() as folder:
-        fit(replace(recipe, model=toy), Path(folder), lambda *_: None)
+        fit(replace(spec, model=toy), Path(folder), lambda *_: None)
 
 
 every = torch.get_num_threads()
-for name, toy in {"toy-s": Toy(), "toy-m": Toy(width=160, layers=3, heads=5)}.items():
+for name, toy in {"toy-s": ToyConfig(), "toy-m": ToyConfig(width=160, layers=3, heads=5)}.items():
     plain = min(best_of(lambda toy=toy, threads=threads: bare(toy, threads), 1)[0] for threads in (1, every))
     seconds = best_of(lambda toy=toy: ours(toy), 1)[0]
     print(f"{name}: {seconds:.1f} s, a bare loop at its best {plain:.1f} s, {seconds / plain:.2f} of its time")

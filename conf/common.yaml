@@ -21,7 +21,7 @@ hydra:
     subdir: ${hydra.job.num}
   callbacks:
     around_sweep:
-      _target_: rotelab.commands.sweeps.AroundSweep
+      _target_: rotelab.cli.sweeps.AroundSweep
   job:
     name: rotelab
   # Hydra says which job it is launching. Other libraries speak only to warn.

@@ -16,8 +16,8 @@ import pytest
 from mock_hub import MockHub
 from support import TINY, write_corpus
 
-from rotelab.cache import Cache, read_json
-from rotelab.commands import cli
+from rotelab.cli import main as cli
+from rotelab.storage.cache import Cache, read_json
 
 
 @dataclass

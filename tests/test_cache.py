@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from rotelab import InputError
-from rotelab.data.ledger import Ledger
-from rotelab.data.rows import row_keys
+from rotelab.data.sequences import Sequences
+from rotelab.storage.score_cache import ScoreCache
 
 
 def test_two_jobs_fill_a_folder_once(cache):
@@ -33,15 +33,15 @@ def test_a_damaged_value_is_computed_again(cache):
 
 
 def test_a_ledger_keeps_what_was_done_before_a_failure_and_drops_a_damaged_shard(tmp_path):
-    ledger, rows = Ledger(tmp_path), np.arange(40).reshape(20, 2)
-    keys = row_keys(rows)
+    ledger, rows = ScoreCache(tmp_path), np.arange(40).reshape(20, 2)
+    keys = Sequences.from_array(rows).keys
     with pytest.raises(ZeroDivisionError), ledger.recording() as record:
         record(keys[:5], rows[:5])
         raise ZeroDivisionError
     (first,) = tmp_path.iterdir()
     with ledger.recording() as record:
         record(keys[10:], rows[10:])
-    known, values = ledger.lookup(row_keys(rows.astype(np.uint16))[::-1])
+    known, values = ledger.lookup(Sequences.from_array(rows.astype(np.uint16)).keys[::-1])
     np.testing.assert_array_equal(values, rows[::-1][known])
     assert ledger.missing(np.tile(keys, 2)).tolist() == [5, 6, 7, 8, 9]
     first.write_bytes(first.read_bytes()[:-1] + b"!")

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from support import GOLDEN, TINY, save_run, write_corpus
 
-from rotelab.commands.catalog import COMMANDS
-from rotelab.commands.schemas import GROUP_SCHEMAS
+from rotelab.cli.catalog import COMMANDS
+from rotelab.cli.schemas import GROUP_SCHEMAS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

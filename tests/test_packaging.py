@@ -10,7 +10,7 @@ from support import SMALL_SAMPLE
 
 ROOT = Path(__file__).parents[1]
 FROM_THE_WHEEL = """
-import os, rotelab.commands.cli as cli
+import os, rotelab.cli.main as cli
 assert cli.__file__.startswith(os.environ["PYTHONPATH"])
 cli.main()
 """

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rotelab.cache import read_json, write_json
+from rotelab.storage.cache import read_json, write_json
 
 FORMATS = sorted((Path(__file__).parent / "stored").glob("format-*"))
 

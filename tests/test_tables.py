@@ -8,7 +8,7 @@ import pytest
 from simulate import null_panel
 
 import rotelab
-from rotelab.tables import read_table
+from rotelab.storage.tables import read_table
 
 PANEL = null_panel(np.random.default_rng(0), 3, 20, 20, "shocked-trained").astype({"cohort": "Int64", "batch": "Int64"})
 PANEL = PANEL.assign(loglik=PANEL["loglik"].round(4), rank=(1000 + 100 * PANEL["loglik"]).round(3))

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 from rotelab.errors import InputError
 
 if TYPE_CHECKING:
-    from rotelab.data.index import SuffixIndex
-    from rotelab.models.extraction import extractable
-    from rotelab.models.scoring import score
+    from rotelab.indexing.suffix_index import SuffixIndex
     from rotelab.report.profile_figures import plot
+    from rotelab.scoring.greedy import extractable
+    from rotelab.scoring.scores import score
     from rotelab.stats.estimate import estimate
 
 __all__ = ["InputError", "SuffixIndex", "estimate", "extractable", "plot", "score"]
 
 _HOMES = {
-    "SuffixIndex": "data.index",
+    "SuffixIndex": "indexing.suffix_index",
     "estimate": "stats.estimate",
-    "extractable": "models.extraction",
+    "extractable": "scoring.greedy",
     "plot": "report.profile_figures",
-    "score": "models.scoring",
+    "score": "scoring.scores",
 }
 
 

@@ -1,3 +1,3 @@
-from rotelab.commands.cli import main
+from rotelab.cli.main import main
 
 main()

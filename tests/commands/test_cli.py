@@ -6,7 +6,7 @@ import pytest
 from support import GOLDEN, wandb_records
 
 import rotelab
-from rotelab.commands.catalog import COMMANDS
+from rotelab.cli.catalog import COMMANDS
 
 PANEL = f"panel={GOLDEN / 'equal.csv'}"
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import wandb_records
 
-from rotelab.models.masked import corrupt, restored
+from rotelab.scoring.masked import corrupt, restored
 
 EXPERIMENTS = sorted((Path(__file__).parents[2] / "experiments").glob("*.yaml"))
 SAMPLE = ["sampler.rows=20", "sampler.held_out=60"]

@@ -13,14 +13,14 @@ import pytest
 import torch
 from support import GOLDEN, SMALL_SAMPLE, save_run, wait_for
 
-from rotelab.cache import Cache, read_json, write_json
+from rotelab.storage.cache import Cache, read_json, write_json
 
 PANEL = f"panel={GOLDEN / 'two.csv'}"
 # The kernel refuses to let any file grow past this size, as a full disk would.
 CRAMPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv.pop(1)),) * 2)
-from rotelab.commands.cli import main
+from rotelab.cli.main import main
 main()
 """
 

@@ -15,7 +15,7 @@ def watch(event, arguments):
     if event == "socket.getaddrinfo" or event == "socket.connect" and arguments[0].family != socket.AF_UNIX:
         raise SystemExit(f"network: {arguments}")
 sys.addaudithook(watch)
-from rotelab.commands.cli import main
+from rotelab.cli.main import main
 main()
 assert "torch" not in sys.modules or "fresh" in sys.argv[-1]
 """

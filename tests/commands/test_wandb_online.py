@@ -8,7 +8,7 @@ import yaml
 from mock_wandb import MockWandb
 from support import GOLDEN
 
-from rotelab.commands.arguments import for_hydra
+from rotelab.cli.arguments import for_hydra
 
 PANEL = f"panel={GOLDEN / 'equal.csv'}"
 

@@ -10,16 +10,17 @@ import pytest
 import zstandard
 
 from rotelab import InputError
-from rotelab.data import store, texts
-from rotelab.data.store import build_store
+from rotelab.data import texts
+from rotelab.data import tokenized as store
 from rotelab.data.texts import open_texts
-from rotelab.settings.corpus import HubCorpus, TextCorpus
+from rotelab.data.tokenized import tokenize_corpus
+from rotelab.settings.corpus import HubCorpusConfig, TextCorpusConfig
 
 TEXTS = ["one, two; three", 'NA said "null"\nnext line', "007", "  café ☕ ", "2024-01-02", "<|endoftext|>"]
 
 
 def documents(path, cache, **options):
-    return ["".join(parts) for parts in open_texts(TextCorpus("files", str(path), **options), cache).documents()]
+    return ["".join(parts) for parts in open_texts(TextCorpusConfig("files", str(path), **options), cache).documents()]
 
 
 def delimited(separator, header=("id", "text"), before=""):
@@ -80,20 +81,20 @@ def test_a_text_file_is_one_document_however_it_is_read(tmp_path, cache, monkeyp
 def test_bad_files_are_refused(tmp_path, cache, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
-        build_store(open_texts(TextCorpus("files", str(tmp_path / name)), cache), 260, cache)
+        tokenize_corpus(open_texts(TextCorpusConfig("files", str(tmp_path / name)), cache), 260, cache)
 
 
 def test_a_data_set_is_read_by_split(tmp_path, cache):
     (tmp_path / "set").mkdir()
     (tmp_path / "set" / "train.jsonl").write_bytes(JSONL)
     (tmp_path / "set" / "test.jsonl").write_text('{"id": 0, "text": "other"}')
-    corpus = HubCorpus("hf", str(tmp_path / "set"), max_documents=4)
+    corpus = HubCorpusConfig("hf", str(tmp_path / "set"), max_documents=4)
     assert ["".join(parts) for parts in open_texts(corpus, cache).documents()] == TEXTS[:4]
 
 
 def test_the_store_holds_the_text_and_is_keyed_by_content(tmp_path, cache):
     def build(name):
-        return build_store(open_texts(TextCorpus("files", str(tmp_path / name)), cache), 270, cache)
+        return tokenize_corpus(open_texts(TextCorpusConfig("files", str(tmp_path / name)), cache), 270, cache)
 
     for name in ("a.jsonl", "b.jsonl"):
         (tmp_path / name).write_bytes(JSONL)
@@ -110,7 +111,7 @@ def test_the_store_holds_the_text_and_is_keyed_by_content(tmp_path, cache):
 
 def test_a_long_document_is_tokenised_as_if_whole(cache, monkeypatch):
     monkeypatch.setattr(store, "PIECE", 3000)
-    source = open_texts(TextCorpus("stdlib", max_documents=3), cache)
-    built = build_store(source, 400, cache)
+    source = open_texts(TextCorpusConfig("stdlib", max_documents=3), cache)
+    built = tokenize_corpus(source, 400, cache)
     whole = built.tokenizer.encode(["".join(parts) for parts in source.documents()])
     assert built.tokens.tolist() == [token for ids in whole for token in [*ids, 0]]

@@ -8,11 +8,11 @@ import pandas as pd
 from rotelab.data.order import Order, cohort_of
 from rotelab.data.shuffle import priority, shuffled
 from rotelab.errors import require
-from rotelab.settings.sampler import Cohorts
+from rotelab.settings.sampler import CohortsConfig
 
 
 def sample_cohorts(
-    order: Order, steps: Sequence[int], sampler: Cohorts, seed: int, held_out: np.ndarray | None = None
+    order: Order, steps: Sequence[int], sampler: CohortsConfig, seed: int, held_out: np.ndarray | None = None
 ) -> pd.DataFrame:
     """Columns: sequence, cohort, batch, exposures.
 

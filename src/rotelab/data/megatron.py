@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rotelab.cache import digest, file_stamp
+from rotelab.data.sequences import Sequences
 from rotelab.errors import InputError, require
+from rotelab.storage.cache import digest, file_stamp
 
 HEADER = struct.Struct("<9sQBQQ")
 DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
@@ -77,7 +78,7 @@ def _shards(prefix: str, sizes: Mapping[str, int]) -> dict[str, int]:
     return {name: sizes[name] for _, name in numbered}
 
 
-class MegatronRows:
+class MegatronSource:
     """`path` is the .idx, the .bin, their common prefix, or a folder that holds one such pair."""
 
     def __init__(self, path: Path) -> None:
@@ -95,11 +96,11 @@ class MegatronRows:
         # These files can be too large to hash. Scores are keyed by the rows' own content anyway.
         self.digest = digest([file_stamp(Path(name)) for name in (index, *self.layout.shards)])
 
-    def take(self, ids: np.ndarray) -> np.ndarray:
+    def take(self, ids: np.ndarray) -> Sequences:
         rows = np.empty((len(ids), self.shape[1]), self.layout.dtype)
         for at, row in enumerate(ids):
             rows[at] = self.layout.read(_read_file, row)
-        return rows
+        return Sequences.from_array(rows)
 
 
 def _read_file(name: str, start: int, stop: int) -> bytes:

@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from rotelab.cache import digest
 from rotelab.errors import require
-from rotelab.tables import read_table
+from rotelab.storage.cache import digest
+from rotelab.storage.tables import read_table
 
 
 def cohort_of(update: np.ndarray, steps: Sequence[int]) -> np.ndarray:

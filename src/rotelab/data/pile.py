@@ -9,7 +9,7 @@ import pandas as pd
 from rotelab.data.cohorts import label_cohorts
 from rotelab.data.order import SequentialOrder
 from rotelab.errors import require
-from rotelab.hub import hub_errors
+from rotelab.storage.hub import hub_errors
 
 PYTHIA_ORDER = SequentialOrder(rows=146_432_000, batch_size=1024)
 PAPER_SAMPLE = "pietrolesci/pile-deduped-subset"

@@ -9,13 +9,13 @@ import numpy as np
 from huggingface_hub import HfApi, get_session, hf_hub_url
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff
 
-from rotelab.cache import Cache, digest
-from rotelab.data.ledger import Ledger
 from rotelab.data.megatron import read_layout
-from rotelab.data.rows import KEY
+from rotelab.data.sequences import KEY, Sequences
 from rotelab.errors import InputError, require
-from rotelab.hub import hub_errors
 from rotelab.progress import progress
+from rotelab.storage.cache import Cache, digest
+from rotelab.storage.hub import hub_errors
+from rotelab.storage.score_cache import ScoreCache
 
 CONNECTIONS = 8
 ATTEMPTS = 4
@@ -23,7 +23,7 @@ LONGEST_RUN = 256  # Adjacent rows that one request may fetch.
 LENGTHS_CHECKED = 64  # The index itself has gigabytes. The shards' total size checks the rest.
 
 
-class RemoteRows:
+class RemoteSource:
     def __init__(self, repo: str, cache: Cache) -> None:
         self.repo = repo
         self._signed: dict[str, str] = {}
@@ -39,17 +39,17 @@ class RemoteRows:
             self.layout = read_layout(indexes[0], sizes, self._read, LENGTHS_CHECKED)
         self.shape = self.layout.shape
         self.digest = digest([repo, self.commit, sizes])
-        self._ledger = Ledger(cache.path("rows", self.digest))
+        self._ledger = ScoreCache(cache.path("rows", self.digest))
         self._lock = cache.lock("rows", self.digest)
 
     def missing(self, ids: np.ndarray) -> np.ndarray:
         return np.sort(ids[self._ledger.missing(_keys(ids))])
 
-    def take(self, ids: np.ndarray) -> np.ndarray:
+    def take(self, ids: np.ndarray) -> Sequences:
         with self._lock, self._ledger.recording() as record:
             for run, rows in self._fetch(self.missing(ids)):
                 record(_keys(run), rows)
-        return self._ledger.lookup(_keys(ids))[1].reshape(len(ids), self.shape[1])
+        return Sequences.from_array(self._ledger.lookup(_keys(ids))[1].reshape(len(ids), self.shape[1]))
 
     def _fetch(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if not len(ids):

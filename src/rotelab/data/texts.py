@@ -13,11 +13,11 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
-from rotelab.cache import Cache, digest
 from rotelab.errors import InputError, require
-from rotelab.hub import hub_errors
-from rotelab.settings.corpus import HubCorpus, TextCorpus
-from rotelab.tables import file_format, find_header
+from rotelab.settings.corpus import HubCorpusConfig, TextCorpusConfig
+from rotelab.storage.cache import Cache, digest
+from rotelab.storage.hub import hub_errors
+from rotelab.storage.tables import file_format, find_header
 
 BUILDERS = {"txt": "text", "jsonl": "lines", "json": "json", "csv": "csv", "tsv": "csv", "parquet": "parquet"}
 NOT_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test", "__pycache__"}
@@ -33,10 +33,10 @@ class Texts:
     size: int | None  # In bytes, where that says how much text there is.
 
 
-def open_texts(corpus: TextCorpus, cache: Cache) -> Texts:
+def open_texts(corpus: TextCorpusConfig, cache: Cache) -> Texts:
     content: Any
     size = None
-    if isinstance(corpus, HubCorpus):
+    if isinstance(corpus, HubCorpusConfig):
         content = [_hub_content(corpus, cache), corpus.subset, corpus.split]
         read = partial(_hub_documents, corpus, content[0])
     else:
@@ -51,17 +51,17 @@ def open_texts(corpus: TextCorpus, cache: Cache) -> Texts:
     return Texts(identity, lambda: islice(read(), corpus.max_documents), size)
 
 
-def text_at(path: str, column: str, split: str | None) -> TextCorpus:
+def text_at(path: str, column: str, split: str | None) -> TextCorpusConfig:
     """Files if there are any by that name, and otherwise a data set on the Hub."""
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", path) or Path(path).parent.is_dir():
-        return TextCorpus("files", path, column=column)
+        return TextCorpusConfig("files", path, column=column)
     if split is None:
         import datasets
 
         with hub_errors(f"the data set {path}"):
             splits = datasets.get_dataset_split_names(path)
         split = splits[0] if len(splits) == 1 else "validation"
-    return HubCorpus("hf", path, column=column, split=split)
+    return HubCorpusConfig("hf", path, column=column, split=split)
 
 
 def _library_files() -> list[Path]:
@@ -187,7 +187,7 @@ def _column(source: str, column: str, /, *arguments: Any, **options: Any) -> Ite
         raise InputError(f"{source} cannot be read: {str(cause).strip() or 'it is empty'}.{advice}") from error
 
 
-def _hub_content(corpus: HubCorpus, cache: Cache) -> Any:
+def _hub_content(corpus: HubCorpusConfig, cache: Cache) -> Any:
     """The data set's commit, or the digests of a local copy's files."""
     folder = Path(str(corpus.path)).expanduser()
     if folder.is_dir():
@@ -199,7 +199,7 @@ def _hub_content(corpus: HubCorpus, cache: Cache) -> Any:
         return dataset_info(str(corpus.path), revision=corpus.revision).sha
 
 
-def _hub_documents(corpus: HubCorpus, content: Any) -> Iterator[Document]:
+def _hub_documents(corpus: HubCorpusConfig, content: Any) -> Iterator[Document]:
     path = str(Path(str(corpus.path)).expanduser())
     commit = content if isinstance(content, str) else None
     for text in _column(path, corpus.column, path, corpus.subset, split=corpus.split, revision=commit):

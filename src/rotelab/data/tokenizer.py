@@ -8,7 +8,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
-from rotelab.cache import digest, read_json, write_json
+from rotelab.storage.cache import digest, read_json, write_json
 
 END = "<|endoftext|>"
 

@@ -10,7 +10,7 @@ import pandas as pd
 from rotelab.report import style
 from rotelab.report.extraction import AXES, LAWS, law_figure
 from rotelab.report.profile_figures import heat_maps, memorisation_label
-from rotelab.report.results import Exhibit, Results
+from rotelab.report.result import Exhibit, Result
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.laws import rates_by, with_levels
 from rotelab.stats.reading import levels, oriented
@@ -21,8 +21,8 @@ TENFOLDS = {"size": "parameters", "learning_rate": "learning rate", "duplicates"
 MOST_MAPS = 12
 
 
-def law_results(points: Mapping[tuple[str, str, str], Sequence[Point]]) -> Results:
-    results, rows = Results(), []
+def law_results(points: Mapping[tuple[str, str, str], Sequence[Point]]) -> Result:
+    results, rows = Result(), []
     fitted: dict[str, dict[str, tuple[Sequence[Point], Fit]]] = {}
     for (law, quantity, setting), own in points.items():
         fit, where = fit_scaling(own), f" with {setting}" * bool(setting)
@@ -60,7 +60,7 @@ def law_results(points: Mapping[tuple[str, str, str], Sequence[Point]]) -> Resul
     return results
 
 
-def profile_overlays(settings: Mapping[str, Sequence[Estimate]]) -> Results:
+def profile_overlays(settings: Mapping[str, Sequence[Estimate]]) -> Result:
     outcome = next(iter(settings.values()))[0].outcomes[0]
     label, exhibits = memorisation_label(outcome), []
     for name, aggregation in {"instantaneous": "instantaneous", "persistent": "event", "residual": "residual"}.items():
@@ -85,7 +85,7 @@ def profile_overlays(settings: Mapping[str, Sequence[Estimate]]) -> Results:
     caption = (
         f"Up to {MOST_MAPS} settings, on one colour scale. Cells whose pointwise interval includes zero are muted."
     )
-    return Results(exhibits=[Exhibit("profiles", "Profiles", caption, heat_maps(maps, label)), *exhibits])
+    return Result(exhibits=[Exhibit("profiles", "Profiles", caption, heat_maps(maps, label)), *exhibits])
 
 
 def _mean(rows: pd.DataFrame, keys: list[str], runs: int) -> pd.DataFrame:
@@ -94,7 +94,7 @@ def _mean(rows: pd.DataFrame, keys: list[str], runs: int) -> pd.DataFrame:
     return means.assign(lower=means["effect"] - margin, upper=means["effect"] + margin)
 
 
-def extraction_overlays(tables: Sequence[tuple[str, pd.DataFrame]]) -> Results:
+def extraction_overlays(tables: Sequence[tuple[str, pd.DataFrame]]) -> Result:
     # Passages are numbered within a run.
     runs = [
         table.assign(model=name, passage=f"{at} " + table["passage"].astype(str))
@@ -109,12 +109,12 @@ def extraction_overlays(tables: Sequence[tuple[str, pd.DataFrame]]) -> Results:
             }
             figure = law_figure(curves, law, None, "Extractable share of the sample")
             exhibits.append(Exhibit(law, f"Extraction by {law}", "Seeds are pooled.", figure))
-    return Results(exhibits=exhibits)
+    return Result(exhibits=exhibits)
 
 
-def correlation_results(pairs: pd.DataFrame) -> Results:
+def correlation_results(pairs: pd.DataFrame) -> Result:
     known = pairs["correlation"].dropna()
-    results = Results(tables={"correlations": pairs})
+    results = Result(tables={"correlations": pairs})
     if len(known) < len(pairs):
         results.notes.append(
             "Some pairs of profiles have no correlation: they share too few cells, or one is all noise."
@@ -129,27 +129,27 @@ def correlation_results(pairs: pd.DataFrame) -> Results:
     return results
 
 
-def forgetting_results(fits: Mapping[str, dict[str, float] | str]) -> Results:
+def forgetting_results(fits: Mapping[str, dict[str, float] | str]) -> Result:
     table = pd.DataFrame([{"run": name, **fit} for name, fit in fits.items() if not isinstance(fit, str)])
     notes = [f"There is no half-life for {name}: {fit}." for name, fit in fits.items() if isinstance(fit, str)]
     if not len(table):
-        return Results(notes=notes)
+        return Result(notes=notes)
     caption = "An exponential fall to a plateau, in the cohorts followed for half the run. Half-lives are in steps."
     finding = (
         f"What is forgotten has a half-life of {table['half_life'].min():.3g} to {table['half_life'].max():.3g} steps, "
         f"and the effect settles at {table['plateau'].min():.2g} to {table['plateau'].max():.2g}."
     )
-    return Results([finding], notes, [Exhibit("forgetting", "Forgetting", caption, table=table)], {"forgetting": table})
+    return Result([finding], notes, [Exhibit("forgetting", "Forgetting", caption, table=table)], {"forgetting": table})
 
 
-def prediction_results(cells: pd.DataFrame, rmse: Mapping[str, np.ndarray], outcome: str) -> Results:
+def prediction_results(cells: pd.DataFrame, rmse: Mapping[str, np.ndarray], outcome: str) -> Result:
     maps = {
         title: cells.assign(effect=cells[name], lower=np.nan, upper=np.nan)
         for name, title in {"observed": "Largest model", "predicted": "Predicted", "naive": "Next largest"}.items()
     }
     caption = "Each cell is extended in log size from the smaller models, with the largest left out."
     words = {name: "{:.3g} (95% interval {:.3g} to {:.3g})".format(*values) for name, values in rmse.items()}
-    return Results(
+    return Result(
         findings=[
             f"From the smaller models, the largest one's profile is predicted with an RMSE of {words['predicted']}, "
             f"against {words['naive']} for the next largest model's profile as it is."

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from rotelab.report import style
 from rotelab.report.profile_figures import memorisation_label
-from rotelab.report.results import Exhibit, Results
+from rotelab.report.result import Exhibit, Result
 from rotelab.stats.bands import ALPHA
 from rotelab.stats.diagnostics import Diagnosis, diagnose
 from rotelab.stats.estimate import Estimate
@@ -35,11 +35,11 @@ SENTENCES = {
 }
 
 
-def diagnostic_results(result: Estimate, other: Estimate | None = None) -> Results:
+def diagnostic_results(result: Estimate, other: Estimate | None = None) -> Result:
     diagnosis = diagnose(result, other)
     if diagnosis is None:
-        return Results(notes=["There are no diagnostics: a cohort has one sequence, or lacks its base."])
-    results = Results()
+        return Result(notes=["There are no diagnostics: a cohort has one sequence, or lacks its base."])
+    results = Result()
     for name, test in diagnosis.tests.items():
         passed, failed, absent = SENTENCES[name]
         results.metrics[f"diagnostics/{name}_p"] = test and test.p

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from rotelab.report import style
-from rotelab.report.results import Exhibit, Results
+from rotelab.report.result import Exhibit, Result
 from rotelab.stats.laws import FEWEST_PASSAGES, FIT_COLUMNS, fit_joint, fit_law, rates_by, with_levels
 
 LAWS = {"size": "parameters", "duplicates": "bucket", "context": "context"}
@@ -27,12 +27,12 @@ VARIANTS = {
 }
 
 
-def extraction_results(table: pd.DataFrame, normalised: bool, examples: pd.DataFrame) -> Results:
+def extraction_results(table: pd.DataFrame, normalised: bool, examples: pd.DataFrame) -> Result:
     final = final_verdicts(table)
     main = final[final["model"] == table["model"].iloc[0]]
     trained = final[~final["control"] & (final["model"] != "deduplicated")]
     rates = _rates(table)
-    results = Results(tables={"extraction": table, "rates": rates}, quoting=["report"])
+    results = Result(tables={"extraction": table, "rates": rates}, quoting=["report"])
     results += _overall(final, normalised)
 
     fits, label = [], "Extractable share" + "\nof the normalised sample" * normalised
@@ -115,8 +115,8 @@ def _rates(table: pd.DataFrame) -> pd.DataFrame:
     return rates[["model", "step", "by", *rates.columns.drop(["model", "step", "by"])]]
 
 
-def _overall(final: pd.DataFrame, normalised: bool) -> Results:
-    results = Results()
+def _overall(final: pd.DataFrame, normalised: bool) -> Result:
+    results = Result()
     contexts, suffix = sorted(final["context"].unique()), final["suffix"].iloc[0]
     prompts = f"{contexts[0]}" if len(contexts) == 1 else f"{contexts[0]} to {contexts[-1]}"
     for at, (model, verdicts) in enumerate(final.groupby("model", sort=False)):
@@ -152,7 +152,7 @@ def _share(row: pd.Series) -> str:
     return f"{row['rate']:.1%} (95% interval {row['lower']:.1%} to {row['upper']:.1%})"
 
 
-def _law(law: str, fit: dict[str, Any]) -> Results:
+def _law(law: str, fit: dict[str, Any]) -> Result:
     what = {"size": "the parameters", "duplicates": "the duplicates", "context": "the context"}[law]
     interval = f"95% interval {100 * fit['lower']:+.1f} to {100 * fit['upper']:+.1f}"
     finding = (
@@ -160,7 +160,7 @@ def _law(law: str, fit: dict[str, Any]) -> Results:
         + ("too little varies for an interval" if np.isnan(fit["lower"]) else interval)
         + (")." if np.isnan(fit["r2"]) else f"; R² {fit['r2']:.2f} over {fit['levels']} levels).")
     )
-    return Results(findings=[finding], metrics={f"law/{law}_{key}": fit[key] for key in FIT_COLUMNS[1:5]})
+    return Result(findings=[finding], metrics={f"law/{law}_{key}": fit[key] for key in FIT_COLUMNS[1:5]})
 
 
 def _flags(rates: pd.DataFrame, law: str) -> list[str]:

@@ -4,14 +4,14 @@ import pandas as pd
 
 from rotelab.report import style
 from rotelab.report.profile_figures import memorisation_label
-from rotelab.report.results import Exhibit, Results
+from rotelab.report.result import Exhibit, Result
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.reading import levels
 
 CONVERGED = 0.1
 
 
-def influence_results(table: pd.DataFrame, truth: pd.DataFrame, did: Estimate, residual: float) -> Results:
+def influence_results(table: pd.DataFrame, truth: pd.DataFrame, did: Estimate, residual: float) -> Result:
     by_cohort = table.groupby("cohort")["influence"]
     curves = {
         "truth": truth[truth["step"] == truth["step"].max()].set_index("cohort"),
@@ -47,7 +47,7 @@ def influence_results(table: pd.DataFrame, truth: pd.DataFrame, did: Estimate, r
     ]
     unfinished = f"A solve stopped with {residual:.0%} of its residual left: raise iterations or damping."
     caption = "Left, means by cohort with pointwise 95% intervals. Right, each sequence."
-    return Results(
+    return Result(
         findings=findings,
         notes=[unfinished] * (residual > CONVERGED),
         exhibits=[Exhibit("influence", "Three answers at the last checkpoint", caption, figure)],

@@ -9,7 +9,7 @@ import matplotlib
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rotelab.report.results import Results
+from rotelab.report.result import Result
 from rotelab.report.style import STYLE
 
 DPI = 200
@@ -19,7 +19,7 @@ def figure_path(folder: Path, name: str, ending: str = "png") -> Path:
     return folder / "figures" / f"{name}.{ending}"
 
 
-def write_report(folder: Path, title: str, results: Results, config: str) -> None:
+def write_report(folder: Path, title: str, results: Result, config: str) -> None:
     images = {}
     for exhibit in results.exhibits:
         if figure := exhibit.figure:

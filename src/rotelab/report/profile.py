@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rotelab.report import profile_figures as figures
-from rotelab.report.results import Exhibit, Results
+from rotelab.report.result import Exhibit, Result
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.reading import QUANTITIES, levels, oriented, overall, significant, treated
 
@@ -17,7 +17,7 @@ BAND = "The shaded band is simultaneous at 95% over the points shown."
 EVENT_BAND = "The shaded band is simultaneous at 95% over all lags, before and after training."
 
 
-def profile_results(result: Estimate, learning_rate: pd.Series | None = None) -> Results:
+def profile_results(result: Estimate, learning_rate: pd.Series | None = None) -> Result:
     outcome, *others = result.outcomes
     cells = oriented(result.cells, outcome)
     events = levels(result, outcome, "event")
@@ -65,7 +65,7 @@ def profile_results(result: Estimate, learning_rate: pd.Series | None = None) ->
         _curve(events[events["level"] >= 0], "lag", "persistent"),
         _curve(events[events["level"] < 0], "lag", "placebo"),
     ]
-    return Results(
+    return Result(
         findings=_findings(result, outcome, learning_rate),
         notes=list(result.notes),
         exhibits=exhibits,
@@ -76,7 +76,7 @@ def profile_results(result: Estimate, learning_rate: pd.Series | None = None) ->
     )
 
 
-def second_estimate_results(main: Estimate, second: Estimate) -> Results:
+def second_estimate_results(main: Estimate, second: Estimate) -> Result:
     """The same profile against the other kind of control."""
     outcome = main.outcomes[0]
     profiles = {f"Against {each.controls}": oriented(each.cells, outcome) for each in (main, second)}
@@ -85,7 +85,7 @@ def second_estimate_results(main: Estimate, second: Estimate) -> Results:
         "its untrained rows. Where the two estimates differ, trust the one against not-yet-trained rows."
     )
     figure = figures.heat_maps(profiles, figures.memorisation_label(outcome))
-    return Results(
+    return Result(
         findings=[
             f"Against {second.controls} instead, instantaneous memorisation is "
             f"{amount(overall(second, outcome, 'instantaneous'), outcome)} and residual memorisation is "

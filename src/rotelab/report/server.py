@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rotelab.errors import InputError, require
 from rotelab.report.tracking import quieten_wandb
-from rotelab.settings.tracker import Tracker
+from rotelab.settings.tracker import TrackerConfig
 
 FETCHED = {"settings", "panel", "extraction"}
 CURVES = {
@@ -38,7 +38,7 @@ def _asking(wanted: str) -> Iterator[None]:
             wandb.teardown()
 
 
-def fetch_group(tracker: Tracker, group: str, folder: Path) -> list[Path]:
+def fetch_group(tracker: TrackerConfig, group: str, folder: Path) -> list[Path]:
     """A folder for each of the group's runs, with as much as a comparison needs."""
     import wandb
 
@@ -54,7 +54,7 @@ def fetch_group(tracker: Tracker, group: str, folder: Path) -> list[Path]:
     return folders
 
 
-def save_workspace(tracker: Tracker) -> str:
+def save_workspace(tracker: TrackerConfig) -> str:
     """Returns its address."""
     import wandb
     from wandb_workspaces import workspaces

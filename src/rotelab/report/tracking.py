@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rotelab.cache import file_digest, read_json
 from rotelab.errors import InputError, require
 from rotelab.report.page import figure_path, flatten
-from rotelab.settings.tracker import Tracker
+from rotelab.settings.tracker import TrackerConfig
+from rotelab.storage.cache import file_digest, read_json
 
 COLUMNS = ("parameters", "non_embedding_parameters", "learning_rate")  # Metrics that are config columns too.
 SMALL_TABLES = ("fits", "validation", "forgetting", "correlations", "prediction")
@@ -114,7 +114,7 @@ def quieten_wandb() -> None:
 
 @contextmanager
 def tracking(
-    tracker: Tracker, command: str, config: Mapping[str, Any], folder: Path, *, required: bool = False
+    tracker: TrackerConfig, command: str, config: Mapping[str, Any], folder: Path, *, required: bool = False
 ) -> Iterator[Tracking]:
     """The run is marked failed if the block raises. Unless the server is `required`, the job goes on without it."""
     if tracker.mode == "none":

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from rotelab.report.profile_figures import heat_maps, memorisation_label
-from rotelab.report.results import Exhibit, Results
+from rotelab.report.result import Exhibit, Result
 from rotelab.stats.bands import ALPHA
 from rotelab.stats.reading import oriented, treated
 from rotelab.stats.truth import CELL, mean_and_se, mean_truth, score_estimators
 
 
-def validation_results(outcome: str, truths: list[pd.DataFrame], errors: pd.DataFrame, checks: pd.DataFrame) -> Results:
+def validation_results(outcome: str, truths: list[pd.DataFrame], errors: pd.DataFrame, checks: pd.DataFrame) -> Result:
     """`checks` has a row for each panel: each diagnostic's p, and the placebo cells outside the band."""
     truth, scores, each = mean_truth(truths, outcome), score_estimators(errors), pd.concat(truths)
     effect, effect_se = mean_and_se(each[each["step"] == each["cohort"]].groupby("repeat")["effect"].mean())
@@ -48,7 +48,7 @@ def validation_results(outcome: str, truths: list[pd.DataFrame], errors: pd.Data
         metrics |= {f"{row['estimator']}/{key}": row[key] for key in ("bias", "bias_se", "rmse", "coverage")}
     metrics |= (alarms / len(checks)).add_prefix("alarms/").to_dict()
     tables = {"truth": truth, "validation": scores, "errors": errors, "diagnostics": checks}
-    return Results(findings=findings, exhibits=exhibits, tables=tables, metrics=metrics)
+    return Result(findings=findings, exhibits=exhibits, tables=tables, metrics=metrics)
 
 
 def _error(se: float) -> str:

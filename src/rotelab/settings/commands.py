@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rotelab.errors import require, require_at_least, require_choice
-from rotelab.settings.corpus import Corpus
-from rotelab.settings.decoding import Decoding
-from rotelab.settings.estimator import Estimator
-from rotelab.settings.model import Model
-from rotelab.settings.sampler import Sampler
-from rotelab.settings.scoring import Scoring
-from rotelab.settings.tracker import Tracker
-from rotelab.settings.trainer import Trainer
+from rotelab.settings.corpus import CorpusConfig
+from rotelab.settings.decoding import DecodingConfig
+from rotelab.settings.estimator import EstimatorConfig
+from rotelab.settings.model import ModelConfig
+from rotelab.settings.sampler import SamplerConfig
+from rotelab.settings.scoring import ScoringConfig
+from rotelab.settings.tracker import TrackerConfig
+from rotelab.settings.trainer import TrainerConfig
 
 
 @dataclass
-class Seeds:
+class SeedsConfig:
     """Each follows `seed` unless it is set. Equal values still give unrelated streams."""
 
     weights: int = 0
@@ -25,35 +25,35 @@ class Seeds:
 
 
 @dataclass
-class Command:
+class CommandConfig:
     command: str = "???"
     out: str = "???"
     """Where the results go. A sweep makes a subfolder for each job."""
     cache: str | None = None
     """None: the user's cache folder."""
     seed: int = 0
-    seeds: Seeds = field(default_factory=Seeds)
-    tracker: Tracker = field(default_factory=Tracker)
+    seeds: SeedsConfig = field(default_factory=SeedsConfig)
+    tracker: TrackerConfig = field(default_factory=TrackerConfig)
     then_compare: bool = False
     """After a sweep, compare its jobs, into OUT/comparison."""
 
 
 @dataclass
-class Train(Command):
-    model: Model = field(default_factory=Model)
-    corpus: Corpus = field(default_factory=Corpus)
-    trainer: Trainer = field(default_factory=Trainer)
+class TrainConfig(CommandConfig):
+    model: ModelConfig = field(default_factory=ModelConfig)
+    corpus: CorpusConfig = field(default_factory=CorpusConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
 
 
 @dataclass
-class Profile(Train):
-    sampler: Sampler = field(default_factory=Sampler)
-    scoring: Scoring = field(default_factory=Scoring)
-    estimator: Estimator = field(default_factory=Estimator)
+class ProfileConfig(TrainConfig):
+    sampler: SamplerConfig = field(default_factory=SamplerConfig)
+    scoring: ScoringConfig = field(default_factory=ScoringConfig)
+    estimator: EstimatorConfig = field(default_factory=EstimatorConfig)
 
 
 @dataclass
-class Score(Profile):
+class ScoreConfig(ProfileConfig):
     """The keys of `profile`, so that one line serves both, and a share of the checkpoints."""
 
     step: int | None = None
@@ -69,7 +69,7 @@ class Score(Profile):
 
 
 @dataclass
-class Plan(Profile):
+class PlanConfig(ProfileConfig):
     pilot: str | None = None
     """A panel from a smaller sample of the same run, whose variances give the precision."""
     effect: float | None = None
@@ -83,7 +83,7 @@ class Plan(Profile):
 
 
 @dataclass
-class Validate(Profile):
+class ValidateConfig(ProfileConfig):
     """The sampled rows are the ones that each twin swaps out."""
 
     repeats: int = 8
@@ -99,7 +99,7 @@ class Validate(Profile):
 
 
 @dataclass
-class Influence(Profile):
+class InfluenceConfig(ProfileConfig):
     damping: float = 0.01
     """Added to the Hessian's diagonal."""
     curvature_rows: int = 128
@@ -116,7 +116,7 @@ class Influence(Profile):
 
 
 @dataclass
-class Columns:
+class ColumnsConfig:
     """What the panel's file calls each column, where that is something else."""
 
     sequence: str | None = None
@@ -130,21 +130,21 @@ class Columns:
 
 
 @dataclass
-class Estimate(Command):
+class EstimateConfig(CommandConfig):
     panel: str | None = None
     """A Parquet or delimited file."""
-    columns: Columns = field(default_factory=Columns)
+    columns: ColumnsConfig = field(default_factory=ColumnsConfig)
     last_step: int | None = None
     """Leave out later checkpoints."""
-    estimator: Estimator = field(default_factory=Estimator)
+    estimator: EstimatorConfig = field(default_factory=EstimatorConfig)
 
     def __post_init__(self) -> None:
         require(self.panel, "estimate needs panel=FILE")
 
 
 @dataclass
-class Extract(Train):
-    sampler: Sampler = field(default_factory=Sampler)
+class ExtractConfig(TrainConfig):
+    sampler: SamplerConfig = field(default_factory=SamplerConfig)
     suffix: int | None = None
     """Tokens that must come back. None: 50, or a quarter of a toy's row."""
     contexts: list[int] | None = None
@@ -161,8 +161,8 @@ class Extract(Train):
     """What `rotelab index` made of this corpus. A text corpus is indexed without being asked."""
     variants: list[str] = field(default_factory=list)
     """Looser kinds of extraction to add: beam, anywhere, near and sampling."""
-    decoding: Decoding = field(default_factory=Decoding)
-    scoring: Scoring = field(default_factory=Scoring)
+    decoding: DecodingConfig = field(default_factory=DecodingConfig)
+    scoring: ScoringConfig = field(default_factory=ScoringConfig)
 
     def __post_init__(self) -> None:
         require_at_least("suffix", self.suffix, 1)
@@ -174,8 +174,8 @@ class Extract(Train):
 
 
 @dataclass
-class Index(Command):
-    corpus: Corpus = field(default_factory=Corpus)
+class IndexConfig(CommandConfig):
+    corpus: CorpusConfig = field(default_factory=CorpusConfig)
     shard_tokens: int = 1 << 25
     """The most tokens sorted at once. Each shard being built needs some 20 bytes a token."""
     length: int = 50
@@ -189,8 +189,8 @@ class Index(Command):
 
 
 @dataclass
-class Count(Command):
-    corpus: Corpus = field(default_factory=Corpus)
+class CountConfig(CommandConfig):
+    corpus: CorpusConfig = field(default_factory=CorpusConfig)
     index: str | None = None
     """What `rotelab index` made. None: index `corpus`, or find that in the cache."""
     text: str | None = None
@@ -201,7 +201,7 @@ class Count(Command):
 
 
 @dataclass
-class Compare(Command):
+class CompareConfig(CommandConfig):
     runs: str | None = None
     """A glob of finished runs' folders, or of sweeps' folders."""
     group: str | None = None
@@ -213,7 +213,7 @@ class Compare(Command):
 
 
 @dataclass
-class Sync(Command):
+class SyncConfig(CommandConfig):
     runs: str | None = None
     """A glob of finished runs' folders, or of sweeps' folders."""
 
@@ -222,7 +222,7 @@ class Sync(Command):
 
 
 @dataclass
-class Upkeep(Command):
+class UpkeepConfig(CommandConfig):
     prune: Any = None
     """What to delete: all, or a kind of entry or a list of them. None: only show the cache."""
     unused_days: float = 0
@@ -234,7 +234,7 @@ class Upkeep(Command):
 
 
 @dataclass
-class Study(Extract):
+class StudyConfig(ExtractConfig):
     study: str | None = None
     """counterfactual, canary, relation or masked. Each has an experiment of its name."""
     pairs: int = 6

@@ -10,7 +10,7 @@ MAX_VOCABULARY = 1 << 20
 
 
 @dataclass
-class Corpus:
+class CorpusConfig:
     name: str = "???"
     path: str | None = None
     planted: int = 0
@@ -28,7 +28,7 @@ class Corpus:
 
 
 @dataclass
-class TextCorpus(Corpus):
+class TextCorpusConfig(CorpusConfig):
     """stdlib; files (`path` is a file, folder or glob); or hf (`path` is a data set on the Hub)."""
 
     column: str = "text"
@@ -53,14 +53,14 @@ class TextCorpus(Corpus):
 
 
 @dataclass
-class HubCorpus(TextCorpus):
+class HubCorpusConfig(TextCorpusConfig):
     subset: str | None = None
     split: str = "train"
     revision: str | None = None
 
 
 @dataclass
-class OrderedCorpus(Corpus):
+class OrderedCorpusConfig(CorpusConfig):
     """Rows that are already tokens, stored in the order in which they were trained on."""
 
     batch_size: int | None = None
@@ -80,7 +80,7 @@ class OrderedCorpus(Corpus):
 
 
 @dataclass
-class TokenCorpus(OrderedCorpus):
+class TokenCorpusConfig(OrderedCorpusConfig):
     """`path` is a .npy of rows, or a Megatron .bin/.idx pair."""
 
     order: str | None = None
@@ -94,7 +94,7 @@ class TokenCorpus(OrderedCorpus):
 
 
 @dataclass
-class PileCorpus(OrderedCorpus):
+class PileCorpusConfig(OrderedCorpusConfig):
     """Pythia's pre-shuffled Pile. `path` is a folder with its shards. None: read rows from the Hub."""
 
     batch_size: int | None = 1024

@@ -6,7 +6,7 @@ from rotelab.errors import require, require_at_least
 
 
 @dataclass
-class Decoding:
+class DecodingConfig:
     beams: int = 10
     """beam: the width of the search, whose best beam must be the suffix."""
     distance: float = 0.1

@@ -9,7 +9,7 @@ MAX_DRAWS = 100_000
 
 
 @dataclass
-class Estimator:
+class EstimatorConfig:
     outcome: Any = None
     """A column or a list of them. None: each of loglik, accuracy, rank and entropy that the panel has."""
     method: str = "did"

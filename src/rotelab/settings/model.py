@@ -9,12 +9,12 @@ PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b
 
 
 @dataclass
-class Model:
+class ModelConfig:
     name: str = "???"
 
 
 @dataclass
-class Toy(Model):
+class ToyConfig(ModelConfig):
     """A GPT-NeoX."""
 
     width: int = 96
@@ -31,7 +31,7 @@ class Toy(Model):
 
 
 @dataclass
-class Released(Model):
+class ReleasedConfig(ModelConfig):
     steps: Any = None
     """Checkpoints to use: a step, a list, or FIRST:LAST:EVERY with LAST included. None: all."""
     skip: Any = None
@@ -39,7 +39,7 @@ class Released(Model):
 
 
 @dataclass
-class Pythia(Released):
+class PythiaConfig(ReleasedConfig):
     size: str = "70m"
     deduped: bool = False
 
@@ -53,7 +53,7 @@ class Pythia(Released):
 
 
 @dataclass
-class Pretrained(Released):
+class PretrainedConfig(ReleasedConfig):
     path: str = ""
     """A Hub id with step branches, or a folder of step{N} or checkpoint-{N} subfolders."""
 

@@ -6,12 +6,12 @@ from rotelab.errors import require_at_least
 
 
 @dataclass
-class Sampler:
+class SamplerConfig:
     name: str = "???"
 
 
 @dataclass
-class Cohorts(Sampler):
+class CohortsConfig(SamplerConfig):
     rows: int = 200
     """Rows in each cohort. A smaller cohort is taken whole."""
     held_out: int = 2000
@@ -29,7 +29,7 @@ class Cohorts(Sampler):
 
 
 @dataclass
-class Windows(Sampler):
+class WindowsConfig(SamplerConfig):
     """uniform, duplicates, or auto: a toy's planted passages, duplicates for other toys and Carlini, else uniform."""
 
     rows: int | None = None

@@ -6,7 +6,7 @@ from rotelab.errors import require_choice
 
 
 @dataclass
-class Tracker:
+class TrackerConfig:
     mode: str = "offline"
     """offline, online or none."""
     project: str = "rotelab"

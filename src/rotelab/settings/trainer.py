@@ -9,7 +9,7 @@ MAX_EXPOSURES = 50_000_000
 
 
 @dataclass
-class Trainer:
+class TrainerConfig:
     accelerator: str = "auto"
     """auto, cpu, cuda or mps. It governs training, scoring and extraction."""
     steps: int = 600

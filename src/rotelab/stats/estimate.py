@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from rotelab.errors import require
-from rotelab.settings.estimator import Estimator
+from rotelab.settings.estimator import EstimatorConfig
 from rotelab.stats import bands
 from rotelab.stats.aggregates import Aggregates, aggregate
 from rotelab.stats.contrasts import Cells, lay_out_cells, pooling_influence
@@ -25,7 +25,7 @@ class Estimate:
 
     cells: pd.DataFrame  # outcome, cohort, step, effect, se, lower, upper
     aggregates: pd.DataFrame  # outcome, aggregation, level, effect, se, lower, upper
-    settings: Estimator  # with every "auto" resolved
+    settings: EstimatorConfig  # with every "auto" resolved
     controls: str  # what the control rows are, in words
     panel: Panel = field(repr=False)
     layout: Cells = field(repr=False)
@@ -57,7 +57,7 @@ def estimate(
     `panel` has the columns sequence, step, cohort (empty: never
     trained on) and the outcomes. `rotelab.settings.estimator.Estimator` explains the options.
     """
-    settings = Estimator(outcome, method, control, base_period, cluster, inference, draws, seed)
+    settings = EstimatorConfig(outcome, method, control, base_period, cluster, inference, draws, seed)
     pool = control_pools(panel, "not_yet_treated" if method == "efficient" else control)[0]
     checked, settings = _resolve(pool.table, replace(settings, control=pool.control))
     cells = lay_out_cells(checked, differenced=method != "diff", control=settings.control, base_period=base_period)
@@ -81,7 +81,7 @@ def estimate(
     )
 
 
-def _resolve(table: pd.DataFrame, settings: Estimator) -> tuple[Panel, Estimator]:
+def _resolve(table: pd.DataFrame, settings: EstimatorConfig) -> tuple[Panel, EstimatorConfig]:
     outcomes = [settings.outcome] if isinstance(settings.outcome, str) else settings.outcome
     if outcomes is None:
         outcomes = [name for name in ORIENTATION if name in table] or ["loglik"]
@@ -97,7 +97,7 @@ def _resolve(table: pd.DataFrame, settings: Estimator) -> tuple[Panel, Estimator
 
 
 def contrasts_for(
-    panel: Panel, cells: Cells, outcome: str, settings: Estimator
+    panel: Panel, cells: Cells, outcome: str, settings: EstimatorConfig
 ) -> tuple[Moments, sparse.csr_array, Aggregates]:
     """The contrasts have a row for each cell, and then one for each aggregate."""
     calibrated, differenced = settings.inference == "calibrated", settings.method != "diff"
@@ -122,7 +122,7 @@ def contrasts_for(
 
 
 def _estimate_outcome(
-    panel: Panel, cells: Cells, outcome: str, settings: Estimator
+    panel: Panel, cells: Cells, outcome: str, settings: EstimatorConfig
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     calibrated, count = settings.inference == "calibrated", len(cells.at)
     moments, contrasts, averages = contrasts_for(panel, cells, outcome, settings)

@@ -19,15 +19,15 @@ import pandas as pd
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from rotelab.cache import atomic, write_json
 from rotelab.data.order import LoggedOrder, order_table
-from rotelab.data.rows import Rows
+from rotelab.data.sequences import SequenceSource
 from rotelab.errors import require
-from rotelab.limits import require_disk, require_memory
-from rotelab.models.loading import device_for, quieten_transformers
 from rotelab.progress import Advance, progress
+from rotelab.scoring.loading import device_for, quieten_transformers
+from rotelab.storage.cache import atomic, write_json
+from rotelab.storage.limits import require_disk, require_memory
 from rotelab.training.module import LanguageModel, initial_model, toy_config
-from rotelab.training.run import Observer, Recipe
+from rotelab.training.spec import Observer, TrainingSpec
 
 # Up to this width, two halves of a batch on one thread each are as fast as all cores on the whole,
 # and give the same bits however many cores a launcher leaves.
@@ -36,7 +36,7 @@ HALVED_WIDTH = 96
 
 @dataclass(frozen=True)
 class _Batches:
-    rows: Rows
+    rows: SequenceSource
     batches: np.ndarray
 
     def __len__(self) -> int:
@@ -44,7 +44,7 @@ class _Batches:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self.batches:
-            yield {"tokens": torch.from_numpy(self.rows.take(batch).astype(np.int64)), "sequences": batch}
+            yield {"tokens": torch.from_numpy(self.rows.take(batch).array.astype(np.int64)), "sequences": batch}
 
 
 @dataclass
@@ -55,10 +55,10 @@ class _Log:
 
 
 class _Recorder(lightning.Callback):
-    def __init__(self, recipe: Recipe, folder: Path, record: _Log, observe: Observer, advance: Advance) -> None:
-        self.recipe, self.folder, self.record = recipe, folder, record
+    def __init__(self, spec: TrainingSpec, folder: Path, record: _Log, observe: Observer, advance: Advance) -> None:
+        self.spec, self.folder, self.record = spec, folder, record
         self.observe, self.advance = observe, advance
-        self.steps = set(recipe.trainer.checkpoint_steps)
+        self.steps = set(spec.trainer.checkpoint_steps)
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
         update, loss = len(self.record.history) + 1, outputs["loss"].item()
@@ -68,7 +68,7 @@ class _Recorder(lightning.Callback):
         self.observe(*self.record.history[-1])
         self.advance(1)
         if update in self.steps:
-            _save_checkpoint(module.model, self.recipe, self.folder, update)
+            _save_checkpoint(module.model, self.spec, self.folder, update)
             state = {"model": module.model.state_dict(), "optimizer": module.optimizer.state_dict()}
             # Through memory, since torch aborts the process if a signal closes the file under its writer.
             torch.save({**state, "log": vars(self.record)}, content := io.BytesIO())
@@ -76,16 +76,16 @@ class _Recorder(lightning.Callback):
                 draft.write_bytes(content.getbuffer())
 
 
-def fit(recipe: Recipe, folder: Path, observe: Observer) -> int:
+def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
     """Returns the number of updates that it made."""
     quieten_transformers()
-    device = device_for(recipe.trainer.accelerator)
-    _require_room(recipe, folder, device)
-    end_id = recipe.tokenizer.end_id if recipe.tokenizer else None
-    config = toy_config(recipe.model, recipe.vocabulary, recipe.rows.shape[1], end_id)
-    config.rotelab_order = LoggedOrder(order_table(recipe.batches), 0).digest
-    model = initial_model(config, recipe.seed)
-    halved = device.type == "cpu" and recipe.model.width <= HALVED_WIDTH
+    device = device_for(spec.trainer.accelerator)
+    _require_room(spec, folder, device)
+    end_id = spec.tokenizer.end_id if spec.tokenizer else None
+    config = toy_config(spec.model, spec.vocabulary, spec.rows.shape[1], end_id)
+    config.rotelab_order = LoggedOrder(order_table(spec.batches), 0).digest
+    model = initial_model(config, spec.seed)
+    halved = device.type == "cpu" and spec.model.width <= HALVED_WIDTH
 
     for draft in list(folder.rglob(".draft-*")):
         shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
@@ -96,14 +96,14 @@ def fit(recipe: Recipe, folder: Path, observe: Observer) -> int:
     else:
         log = _Log(threads=1 if halved else torch.get_num_threads())
         optimizer_state = None
-        _save_checkpoint(model, recipe, folder, 0)
+        _save_checkpoint(model, spec, folder, 0)
     for update in log.history:
         observe(*update)
 
     done = len(log.history)
     with (
         _repeatable(log.threads),
-        progress("Training", len(recipe.batches) - done) as advance,
+        progress("Training", len(spec.batches) - done) as advance,
         ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as helper,
     ):
         trainer = lightning.Trainer(
@@ -111,12 +111,12 @@ def fit(recipe: Recipe, folder: Path, observe: Observer) -> int:
             devices=1,  # Several would reshuffle and repeat rows.
             plugins=[LightningEnvironment()],  # Under SLURM, Lightning would take over the requeue signal.
             max_epochs=1,
-            gradient_clip_val=recipe.trainer.clip or None,
-            callbacks=[_Recorder(recipe, folder, log, observe, advance)],
+            gradient_clip_val=spec.trainer.clip or None,
+            callbacks=[_Recorder(spec, folder, log, observe, advance)],
             barebones=True,
         )
-        module = LanguageModel(model, recipe.trainer, done, optimizer_state, helper if halved else None)
-        trainer.fit(module, _Batches(recipe.rows, recipe.batches[done:]))
+        module = LanguageModel(model, spec.trainer, done, optimizer_state, helper if halved else None)
+        trainer.fit(module, _Batches(spec.rows, spec.batches[done:]))
 
     order_table(np.array(log.sequences)).to_parquet(folder / "order.parquet")
     pd.DataFrame(log.history, columns=["step", "loss", "lr"]).to_parquet(folder / "training.parquet")
@@ -128,21 +128,21 @@ def fit(recipe: Recipe, folder: Path, observe: Observer) -> int:
     return len(log.history) - done
 
 
-def _require_room(recipe: Recipe, folder: Path, device: torch.device) -> None:
-    toy, tokens = recipe.model, recipe.trainer.batch_size * recipe.rows.shape[1]
-    weights = 4 * toy.width * (12 * toy.width * toy.layers + 2 * recipe.vocabulary)
-    activations = 4 * tokens * (3 * recipe.vocabulary + 16 * toy.width * toy.layers)
+def _require_room(spec: TrainingSpec, folder: Path, device: torch.device) -> None:
+    toy, tokens = spec.model, spec.trainer.batch_size * spec.rows.shape[1]
+    weights = 4 * toy.width * (12 * toy.width * toy.layers + 2 * spec.vocabulary)
+    activations = 4 * tokens * (3 * spec.vocabulary + 16 * toy.width * toy.layers)
     memory = 4 * weights + activations if device.type == "cpu" else weights
     require_memory(memory, "training", "choose a smaller model, trainer.batch_size or corpus.length")
-    left = len(recipe.trainer.checkpoint_steps) - len(list(folder.glob("checkpoints/step*")))
+    left = len(spec.trainer.checkpoint_steps) - len(list(folder.glob("checkpoints/step*")))
     require_disk(folder, (left + 3) * weights, f"keeping {left:,} checkpoints")
 
 
-def _save_checkpoint(model: Any, recipe: Recipe, folder: Path, step: int) -> None:
+def _save_checkpoint(model: Any, spec: TrainingSpec, folder: Path, step: int) -> None:
     with atomic(folder / "checkpoints" / f"step{step}") as draft:
         model.save_pretrained(draft)
-        if recipe.tokenizer:
-            recipe.tokenizer.save(draft)
+        if spec.tokenizer:
+            spec.tokenizer.save(draft)
 
 
 @contextmanager

@@ -12,12 +12,12 @@ from torch.nn import functional
 from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 
 from rotelab.data.shuffle import priority
-from rotelab.models.products import onednn_linear, uses_onednn
-from rotelab.settings.model import Toy
-from rotelab.settings.trainer import Trainer
+from rotelab.scoring.linear import onednn_linear, uses_onednn
+from rotelab.settings.model import ToyConfig
+from rotelab.settings.trainer import TrainerConfig
 
 
-def toy_config(toy: Toy, vocabulary: int, length: int, end_id: int | None = None) -> Any:
+def toy_config(toy: ToyConfig, vocabulary: int, length: int, end_id: int | None = None) -> Any:
     return GPTNeoXConfig(
         vocab_size=vocabulary,
         hidden_size=toy.width,
@@ -73,7 +73,12 @@ class LanguageModel(LightningModule):
     """It has no dropout, so weights, optimiser state and the count of updates are all that a resume needs."""
 
     def __init__(
-        self, model: Any, settings: Trainer, done: int, optimizer_state: dict[str, Any] | None, helper: Executor | None
+        self,
+        model: Any,
+        settings: TrainerConfig,
+        done: int,
+        optimizer_state: dict[str, Any] | None,
+        helper: Executor | None,
     ) -> None:
         """A `helper` takes half of each batch. The halves are added in one order, so its timing changes no bit."""
         super().__init__()

@@ -1,0 +1,8 @@
+"""`rotelab workspace`"""
+
+from rotelab.report.server import save_workspace
+from rotelab.settings.commands import CommandConfig
+
+
+def run(config: CommandConfig) -> None:
+    print(f"Workspace: {save_workspace(config.tracker)}")

@@ -1,0 +1,1 @@
+"""From a model and its corpus to extraction rates and laws."""

@@ -1,0 +1,1 @@
+"""The suffix index, n-gram counts and passages."""

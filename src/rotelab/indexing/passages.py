@@ -1,0 +1,111 @@
+"""Which windows are pieces of one passage, the most repeated passages, and text that is mere filler."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from rotelab.data.sequences import Sequences
+from rotelab.indexing.ngrams import NgramCounter, WindowHasher
+from rotelab.indexing.suffix_index import BOUNDARY, SuffixIndex
+from rotelab.indexing.windows import Windows
+
+SHARED_RUN = 32  # Tokens in common that make two windows one passage, wherever each was found.
+MOST_RUNS = 1 << 23  # Past this many, a fixed share of runs stands for all.
+CANDIDATES = 1 << 17
+LONGEST_PASSAGE = 1 << 14
+
+
+def number_passages(samples: Sequence[Windows]) -> list[np.ndarray]:
+    """Windows that overlap succeed or fail together, so inference must take them as one cluster."""
+    table = pd.concat([sample.table.assign(length=sample.length) for sample in samples], ignore_index=True)
+    # Two cuts of one sequence are one passage too.
+    firsts = table.reset_index().groupby("sequence")["index"].transform("first")
+    links = [_sharing_runs(samples), np.stack([table.index, firsts])]
+    if "offset" in table:
+        ordered = table.sort_values(["document", "offset"])
+        reach = (ordered["offset"] + ordered["length"]).groupby(ordered["document"]).cummax()
+        overlaps = (ordered["offset"] < reach.groupby(ordered["document"]).shift()).to_numpy()[1:]
+        links.append(np.stack([ordered.index[1:][overlaps], ordered.index[:-1][overlaps]]))
+    pairs = np.concatenate(links, axis=1)
+    graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(table),) * 2)
+    labels = connected_components(graph, directed=False)[1]
+    return np.split(labels, np.cumsum([len(sample.tokens) for sample in samples])[:-1])
+
+
+def _sharing_runs(samples: Sequence[Windows]) -> np.ndarray:
+    run = min(SHARED_RUN, max(sample.length for sample in samples))
+    share = min(1, MOST_RUNS / sum(sample.tokens.size for sample in samples))
+    hasher = WindowHasher(run, 0, 1024 * max(sample.length for sample in samples))
+    hashes, owners, first = [], [], 0
+    for sample in samples:
+        for start in range(0, len(sample.tokens) if sample.length >= run else 0, 1024):
+            block = sample.tokens[start : start + 1024]
+            hashed = hasher(block.ravel().astype(np.uint64) + np.uint64(1))
+            kept = np.flatnonzero(hashed <= share * 2.0**64)
+            kept = kept[kept % sample.length <= sample.length - run]
+            hashes.append(hashed[kept])
+            owners.append(first + start + kept // sample.length)
+        first += len(sample.tokens)
+    hashed = np.concatenate(hashes)
+    order = np.argsort(hashed)
+    owner, same = np.concatenate(owners)[order], hashed[order][1:] == hashed[order][:-1]
+    return np.stack([owner[1:][same], owner[:-1][same]])
+
+
+def is_degenerate(suffixes: np.ndarray) -> np.ndarray:
+    """Runs of one token and short cycles, which a model continues without having memorised anything."""
+    pairs = np.sort(suffixes[:, 1:].astype(np.uint64) << np.uint64(32) | suffixes[:, :-1].astype(np.uint64), axis=1)
+    return 1 + (pairs[:, 1:] != pairs[:, :-1]).sum(axis=1) <= 0.3 * pairs.shape[1]
+
+
+def most_repeated(index: SuffixIndex, length: int, most: int) -> pd.DataFrame:
+    """Columns: count, tokens, document, offset, ids. Each is grown for as long as all its occurrences agree."""
+    counter = NgramCounter(index, length)
+    hashes, counts = np.empty(0, np.uint64), np.empty(0, np.int64)
+    for more, their_counts in counter.counts():
+        hashes, counts = np.append(hashes, more[their_counts > 1]), np.append(counts, their_counts[their_counts > 1])
+        best = np.argsort(-counts, kind="stable")[:CANDIDATES]
+        hashes, counts = hashes[best], counts[best]
+    positions = counter.first_positions(hashes)
+    positions = positions[np.lexsort((positions, -counts))]
+
+    found: list[tuple[int, int, int, int, list[int]]] = []
+    while len(positions) and len(found) < most:
+        places = index.positions(index.windows(positions[:1], length)[0])
+        before, after = _agreeing(index, places - 1, -1), _agreeing(index, places + length, 1)
+        starts, size = places - before, before + length + after
+        document, offset = index.place(starts[:1])
+        found.append((len(places), size, int(document[0]), int(offset[0]), index.windows(starts[:1], size)[0].tolist()))
+        # Any window that overlaps this passage would only list it again.
+        nearest = np.searchsorted(starts, positions + length) - 1
+        positions = positions[(nearest < 0) | (starts[nearest] + size <= positions)]
+    return pd.DataFrame(found, columns=["count", "tokens", "document", "offset", "ids"])
+
+
+def _agreeing(index: SuffixIndex, places: np.ndarray, direction: int) -> int:
+    for done in range(LONGEST_PASSAGE):
+        at = places + direction * done
+        symbols = index.text[at]
+        if at[0] < 0 or symbols[0] == BOUNDARY + 1 or (symbols != symbols[0]).any():
+            return done
+    return LONGEST_PASSAGE
+
+
+def overlap(index: SuffixIndex, rows: np.ndarray, run: int) -> tuple[float, float]:
+    """The share of the rows' runs of `run` tokens that the index holds, and of rows with any such run."""
+    stride = max(1, rows.size // (1 << 18))
+    runs = np.lib.stride_tricks.sliding_window_view(rows, run, axis=1)[:, ::stride]
+    found = index.count_many(runs.reshape(-1, run)).reshape(len(rows), -1) > 0
+    return float(found.mean()), float(found.any(axis=1).mean())
+
+
+def repeats_earlier(index: SuffixIndex, rows: np.ndarray) -> np.ndarray:
+    """Which of the indexed rows hold a run of tokens that an earlier row holds (Lee et al., 2022)."""
+    run = min(SHARED_RUN, rows.shape[1] // 2)
+    runs = np.lib.stride_tricks.sliding_window_view(rows, run, axis=1)
+    row, offset = np.nonzero(index.count_many(runs.reshape(-1, run)).reshape(len(rows), -1) > 1)
+    _, first, which = np.unique(Sequences.from_array(runs[row, offset]).keys, return_index=True, return_inverse=True)
+    return np.isin(np.arange(len(rows)), row[row[first][which] < row])

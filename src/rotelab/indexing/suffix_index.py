@@ -1,0 +1,225 @@
+"""A suffix index over token ids: how often a passage occurs, and where."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rotelab.data.sequences import as_array, as_ids
+from rotelab.errors import InputError, require
+from rotelab.progress import progress
+from rotelab.storage.cache import read_json, write_json
+from rotelab.storage.limits import require_memory
+
+FORMAT = 1
+BOUNDARY = -1
+BLOCK_TOKENS = 1 << 18
+SHARD_TOKENS = 1 << 25
+SMALLEST_SHARD = 1 << 18  # Down to this size, a corpus is shared out so that every worker has a shard.
+WORKERS = min(4, os.cpu_count() or 1)  # Each needs some 20 bytes a token of its shard.
+BYTES_A_TOKEN = 10  # Its id and its place among the suffixes.
+REACH = 1024  # How far past its end a shard's suffixes are sorted. Longer queries are checked one by one.
+
+Blocks = Callable[[], Iterable[np.ndarray]]  # The corpus in pieces, with BOUNDARY after each document.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SuffixIndex:
+    """Matches are by token, may overlap (7 7 occurs three times in 7 7 7 7), and never span two documents.
+
+    `text` holds each id plus one, so that 0 can end a document, and is big-endian, so that runs of ids
+    compare as byte strings do. A shard sorts the suffixes that start in one stretch of it. No document
+    has to fit a shard, and a count is the sum of the shards' counts.
+    """
+
+    text: np.ndarray
+    shards: list[np.ndarray]
+    ends: np.ndarray  # The position of each document's boundary.
+    about: dict[str, Any] = field(default_factory=dict)  # Whatever its maker wants kept with it.
+
+    @classmethod
+    def build(
+        cls, documents: Iterable[Any], folder: str | Path | None = None, shard_tokens: int = SHARD_TOKENS
+    ) -> "SuffixIndex":
+        """From arrays of ids. With a `folder`, it is written there as it is built, and memory-mapped."""
+        checked = [as_ids(document) for document in documents]
+        require(all(not len(ids) or ids.min() >= 0 for ids in checked), "token ids cannot be negative")
+        if folder is None:
+            require_memory(BYTES_A_TOKEN * sum(map(len, checked)), "the index", "give a folder to build it in")
+
+        def blocks() -> Iterator[np.ndarray]:
+            boundary, size = np.array([BOUNDARY]), 0
+            held: list[np.ndarray] = []
+            for ids in checked:
+                for start in range(0, len(ids) + 1, BLOCK_TOKENS):
+                    held.append(ids[start : start + BLOCK_TOKENS])
+                    if (size := size + len(held[-1])) >= BLOCK_TOKENS:
+                        yield np.concatenate(held, dtype=np.int64, casting="unsafe")
+                        held, size = [], 0
+                held.append(boundary)
+            if held:
+                yield np.concatenate(held, dtype=np.int64, casting="unsafe")
+
+        return cls.from_blocks(blocks, None if folder is None else Path(folder), shard_tokens)
+
+    @classmethod
+    def from_blocks(
+        cls, blocks: Blocks, folder: Path | None, shard_tokens: int = SHARD_TOKENS, about: dict[str, Any] | None = None
+    ) -> "SuffixIndex":
+        require(1 <= shard_tokens <= 1 << 28, f"shard_tokens must be from 1 to 2^28, not {shard_tokens}")
+        if folder:
+            require(not (folder / "index.json").exists(), f"{folder} already holds an index")
+            folder.mkdir(parents=True, exist_ok=True)
+        text, ends = _write_text(blocks, folder)
+        size = len(text) - REACH
+        # Small shards sort faster, as they stay in the processor's cache, but each adds to every count.
+        rounds = max(2 if size > WORKERS << 22 else 1, -(-size // (shard_tokens * WORKERS)))
+        shard_tokens = min(shard_tokens, max(SMALLEST_SHARD, -(-size // (rounds * WORKERS))))
+
+        def sort(start: int) -> Any:
+            suffixes = _sort_suffixes(text[start : start + shard_tokens + REACH], min(shard_tokens, size - start))
+            advance(len(suffixes))
+            return np.save(folder / f"shard{start // shard_tokens}.npy", suffixes) if folder else suffixes
+
+        with progress("Indexing", size) as advance, ThreadPoolExecutor(WORKERS) as pool:
+            shards = list(pool.map(sort, range(0, size, shard_tokens)))
+        if folder is None:
+            return cls(text, shards, ends, about or {})
+        np.save(folder / "ends.npy", ends)
+        layout = {"format": FORMAT, "dtype": text.dtype.str, "shards": len(shards), "about": about or {}}
+        write_json(folder / "index.json", layout)
+        return cls.load(folder)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "SuffixIndex":
+        folder = Path(folder)
+        require((folder / "index.json").is_file(), f"{folder} holds no index: make one with `rotelab index`")
+        layout = read_json(folder / "index.json")
+        require(layout["format"] <= FORMAT, f"the index in {folder} was made by a later rotelab: upgrade")
+        try:
+            text = np.memmap(folder / "text.bin", layout["dtype"], mode="r")
+            shards = [np.load(folder / f"shard{number}.npy", mmap_mode="r") for number in range(layout["shards"])]
+            ends = np.load(folder / "ends.npy", mmap_mode="r")
+        except (ValueError, EOFError, FileNotFoundError) as error:
+            raise InputError(f"the index in {folder} is damaged: {error}") from error
+        require(sum(map(len, shards)) + REACH == len(text), f"the index in {folder} is damaged: its sizes disagree")
+        return cls(np.asarray(text), [np.asarray(shard) for shard in shards], np.asarray(ends), layout["about"])
+
+    @property
+    def tokens(self) -> int:
+        return len(self.text) - REACH - len(self.ends)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.concatenate([[0], self.ends + 1])[:-1]
+
+    def count(self, ids: Any) -> int:
+        return int(self.count_many(as_ids(ids)[None])[0])
+
+    def count_many(self, rows: Any) -> np.ndarray:
+        """Rows may differ in length."""
+        if isinstance(rows, list | tuple) and len(set(lengths := [len(row) for row in rows])) != 1:
+            counts = np.zeros(len(rows), np.int64)
+            for length in set(lengths):
+                alike = np.flatnonzero(np.equal(lengths, length))
+                counts[alike] = self.count_many([rows[at] for at in alike])
+            return counts
+        rows = as_array(rows)
+        if rows.shape[1] > REACH:
+            return np.array([len(self.positions(row)) for row in rows], np.int64)
+        return sum((last - first for _, _, first, last in self._ranges(rows)), np.zeros(len(rows), np.int64))
+
+    def positions(self, ids: Any) -> np.ndarray:
+        """Where each occurrence starts in `text`, ascending."""
+        ids = as_ids(ids)
+        ranges = self._ranges(ids[None, :REACH])
+        found = np.sort(
+            np.concatenate([[], *(start + shard[a[0] : b[0]] for start, shard, a, b in ranges)]).astype(int)
+        )
+        if len(ids) <= REACH:
+            return found
+        whole = [ids.min() >= 0 and np.array_equal(self.text[at : at + len(ids)], ids + np.int64(1)) for at in found]
+        return found[np.array(whole, bool)]
+
+    def locate(self, ids: Any) -> np.ndarray:
+        """A row for each occurrence: its document and its offset there, both from 0."""
+        return np.column_stack(self.place(self.positions(ids)))
+
+    def place(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        document = np.searchsorted(self.ends, positions)
+        return document, positions - np.where(document > 0, self.ends[document - 1] + 1, 0)
+
+    def windows(self, positions: np.ndarray, length: int) -> np.ndarray:
+        """The ids from each position on, with BOUNDARY where a document ends."""
+        return self.text.take(positions[:, None] + np.arange(length), mode="clip").astype(np.int64) - 1
+
+    def _ranges(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """For each shard, its start and the run of its suffixes that begin with each row."""
+        require(rows.shape[1], "a query needs at least one token")
+        symbols = rows.astype(self.text.dtype, order="C")
+        symbols += 1
+        # An id that the text's type cannot hold occurs nowhere, and must not wrap round to one that does.
+        limit, possible = np.iinfo(symbols.dtype).max, np.arange(len(rows))
+        if rows.size and (rows.min() < 0 or rows.max() >= limit):
+            possible = np.flatnonzero((rows.min(axis=1) >= 0) & (rows.max(axis=1) < limit))
+        queries = symbols.view(f"S{symbols.itemsize * rows.shape[1]}")[:, 0]
+        # In order, one search finds in the processor's cache most of what the last one read.
+        order = possible[np.argsort(queries[possible].astype("S8").view(">u8").astype(np.uint64))]
+        queries = queries[order]
+
+        def search(start: int, shard: np.ndarray) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+            # Every suffix's first tokens as one byte string, without a copy, so that NumPy does the search.
+            heads = np.ndarray(len(shard), queries.dtype, self.text, start * symbols.itemsize, (symbols.itemsize,))
+            low = np.searchsorted(heads, queries, sorter=shard)
+            high, open_ended = low.copy(), np.arange(len(low))
+            for _ in range(2):  # Most queries occur once or never, which needs no second search.
+                open_ended = open_ended[high[open_ended] < len(shard)]
+                open_ended = open_ended[heads[shard[high[open_ended]]] == queries[open_ended]]
+                high[open_ended] += 1
+            high[open_ended] = np.searchsorted(heads, queries[open_ended], "right", sorter=shard)
+            first, last = np.zeros((2, len(rows)), np.int64)
+            first[order], last[order] = low, high
+            return start, shard, first, last
+
+        starts = accumulate(map(len, self.shards), initial=0)
+        with ThreadPoolExecutor(WORKERS) as pool:
+            yield from (pool.map if len(rows) > 1000 else map)(search, starts, self.shards)
+
+
+def _write_text(blocks: Blocks, folder: Path | None) -> tuple[np.ndarray, np.ndarray]:
+    largest = max((int(block.max()) for block in blocks() if len(block)), default=0)
+    require(largest < (1 << 32) - 1, f"token id {largest} is past the limit of 2^32 - 2")
+    dtype = np.dtype(">u2" if largest < (1 << 16) - 1 else ">u4")
+    ends, written = [np.empty(0, np.int64)], 0
+    with (folder / "text.bin").open("wb") if folder else io.BytesIO() as file:
+        for block in blocks():
+            file.write((block + 1).astype(dtype).data)
+            ends.append(written + np.flatnonzero(block == BOUNDARY))
+            written += len(block)
+        file.write(bytes(REACH * dtype.itemsize))
+        content = file.getvalue() if isinstance(file, io.BytesIO) else b""
+    text = np.memmap(folder / "text.bin", dtype, mode="r") if folder else np.frombuffer(content, dtype)
+    return np.asarray(text), np.concatenate(ends)
+
+
+def _sort_suffixes(text: np.ndarray, count: int) -> np.ndarray:
+    """Of the first `count` suffixes. libdivsufsort sorts bytes, so those that start inside a token are dropped."""
+    from pydivsufsort.dll import libdivsufsort
+
+    # Called directly, so that it works in NumPy's arrays: their huge pages speed up its scattered reads.
+    content = text.view(np.uint8).copy()
+    by_byte = np.empty(len(content), np.int32)
+    if libdivsufsort.divsufsort(content.ctypes, by_byte.ctypes, len(content)):
+        raise MemoryError
+    suffixes, done = np.empty(count, np.int64), 0
+    for block in np.array_split(by_byte, len(by_byte) // (1 << 18) + 1):
+        kept = block.compress((block & (text.itemsize - 1) == 0) & (block < count * text.itemsize))
+        suffixes[done : done + len(kept)] = kept >> (text.itemsize // 2)
+        done += len(kept)
+    return suffixes

@@ -1,0 +1,111 @@
+"""The samplers of Carlini et al. (2023): `uniform`, and `duplicates`, which evens out the repeat counts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rotelab.data.sequences import SequenceSource
+from rotelab.data.shuffle import priority
+from rotelab.indexing.ngrams import NgramCounter
+from rotelab.indexing.suffix_index import SuffixIndex
+from rotelab.progress import progress
+
+# The least count in each quarter octave: bucket n holds c where 2^n <= c^4 < 2^(n+1). Some hold none.
+_EDGES = np.unique(np.ceil(2 ** (np.arange(4 * 48) / 4)).astype(np.int64))
+
+
+def bucket_of(counts: np.ndarray) -> np.ndarray:
+    """The least count of each count's bucket. A count of 0 stays 0."""
+    return np.concatenate([[0], _EDGES])[np.searchsorted(_EDGES, counts, side="right")]
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Sequences of one length, each a prompt and its suffix."""
+
+    tokens: np.ndarray
+    table: pd.DataFrame  # sequence; perhaps document and offset (of its first occurrence), and duplicates
+
+    @property
+    def length(self) -> int:
+        return self.tokens.shape[1]
+
+    def last(self, length: int) -> "Windows":
+        moved = {"offset": self.table["offset"] + self.length - length} if "offset" in self.table else {}
+        return Windows(self.tokens[:, -length:], self.table.assign(**moved))
+
+
+def first_in_each_bucket(pieces: Iterable[tuple[np.ndarray, np.ndarray]], rows: int) -> np.ndarray:
+    """From items in random order and their counts, the first `rows` of each bucket."""
+    taken, chosen = np.zeros(len(_EDGES) + 1, int), []
+    for items, counts in pieces:
+        if taken[1] >= rows:  # Nearly all occur once, and that bucket fills at once.
+            items, counts = items[counts > 1], counts[counts > 1]
+        bucket = np.searchsorted(_EDGES, counts, side="right")
+        for number in np.flatnonzero(np.bincount(bucket)):
+            chosen.append(items[bucket == number][: rows - taken[number]])
+            taken[number] += len(chosen[-1])
+    return np.concatenate(chosen) if chosen else np.empty(0, np.uint64)
+
+
+def sample_duplicates(index: SuffixIndex, lengths: Sequence[int], rows: int, seed: int) -> list[Windows]:
+    """Distinct sequences, not positions, which would favour a bucket's more frequent strings."""
+    samples = []
+    with progress("Sampling by duplicates", len(lengths)) as advance:
+        for length in lengths:
+            counter = NgramCounter(index, length, seed)
+            samples.append(
+                windows_at(index, counter.first_positions(first_in_each_bucket(counter.counts(), rows)), length)
+            )
+            advance(1)
+    return samples
+
+
+def sample_positions(index: SuffixIndex, length: int, rows: int, seed: int, *, from_start: bool) -> Windows:
+    """Every window that lies within a document is equally likely."""
+    starts = index.starts
+    room = np.maximum(index.ends - starts - length + 1, 0)
+    room = np.minimum(room, 1) if from_start else room
+    before = np.cumsum(room) - room
+    drawn = _distinct_draws(int(room.sum()), rows, seed, f"windows of {length}")
+    document = np.searchsorted(before, drawn, side="right") - 1
+    return windows_at(index, starts[document] + drawn - before[document], length)
+
+
+def sample_rows(
+    source: SequenceSource, pool: np.ndarray | int, length: int, rows: int, seed: int, *, from_start: bool
+) -> Windows:
+    """One window from each of some rows. `pool` holds their ids, or is how many of the first rows to draw from."""
+    drawn = _distinct_draws(pool if isinstance(pool, int) else len(pool), rows, seed, "rows")
+    ids = np.sort(drawn if isinstance(pool, int) else pool[drawn])
+    room = 1 if from_start else source.shape[1] - length + 1
+    offset = (priority(ids, seed, f"offsets of {length}") % np.uint64(room)).astype(np.int64)
+    tokens = np.take_along_axis(source.take(ids).array, offset[:, None] + np.arange(length), axis=1)
+    return Windows(tokens, pd.DataFrame({"sequence": ids, "document": ids, "offset": offset}))
+
+
+def windows_at(index: SuffixIndex, positions: np.ndarray, length: int) -> Windows:
+    positions = np.sort(positions)
+    tokens = index.windows(positions, length).astype(np.uint32)
+    document, offset = index.place(positions)
+    table = {"sequence": positions, "document": document, "offset": offset, "duplicates": index.count_many(tokens)}
+    return Windows(tokens, pd.DataFrame(table))
+
+
+def sample_given(index: SuffixIndex, passages: np.ndarray) -> Windows:
+    """Those of the passages that the index holds."""
+    firsts = [places[0] for places in map(index.positions, passages) if len(places)]
+    return windows_at(index, np.unique(firsts).astype(np.int64), passages.shape[1])
+
+
+def _distinct_draws(population: int, count: int, seed: int, stream: str) -> np.ndarray:
+    """The first distinct values of one endless stream, so a bigger sample contains the smaller."""
+    if count >= population:
+        return np.arange(population)
+    tries = count
+    while True:
+        drawn = pd.unique(priority(np.arange(tries := 2 * tries), seed, stream) % np.uint64(population))
+        if len(drawn) >= count:
+            return drawn[:count].astype(np.int64)

@@ -1,1 +1,0 @@
-"""Checkpoints and what is measured on them. Modules that need torch are imported only on a cache miss."""

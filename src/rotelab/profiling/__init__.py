@@ -1,0 +1,1 @@
+"""From a training run to its memorisation profile, and to the retrained truth."""

@@ -1,0 +1,1 @@
+"""Training runs, their checkpoints, and what is measured at each."""
