@@ -9,7 +9,8 @@ from rotelab.cli.toy import ToySubject
 from rotelab.cli.twins import twin_outcome, twin_pair
 from rotelab.data.shuffle import shuffled
 from rotelab.errors import require
-from rotelab.report.influence import influence_results
+from rotelab.profiling.influence_analysis import analyse_influence
+from rotelab.report.influence import describe_influence
 from rotelab.report.result import Result
 from rotelab.settings.commands import InfluenceConfig
 from rotelab.stats.estimate import estimate
@@ -56,4 +57,6 @@ def run(config: InfluenceConfig, job: Job) -> Result:
         twin=gain.loc[ids].to_numpy() - gain.loc[pair.controls].mean(),
     )
     did = estimate(pair.panels("loglik")[0], **{**vars(config.estimator), "outcome": "loglik"})
-    return influence_results(table, pair.truth(), did, found["residual"]) + subject.results() + scored
+    return (
+        describe_influence(analyse_influence(table, pair.truth(), did, found["residual"])) + subject.results() + scored
+    )

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from rotelab.cli.estimate import estimate_results
 from rotelab.cli.job import Job
 from rotelab.cli.panels import Subject, draw_sample, estimator_for, open_subject, score_panel
 from rotelab.indexing.passages import SHARED_RUN, overlap
+from rotelab.profiling.analysis import analyse_panel
+from rotelab.report.profile import describe_panel
 from rotelab.report.result import Result
-from rotelab.report.training import score_results
+from rotelab.report.training import describe_scores
 from rotelab.settings.commands import ProfileConfig
 
 
@@ -16,8 +17,8 @@ def run(config: ProfileConfig, job: Job) -> Result:
     subject = open_subject(config, job)
     sample, tokens = draw_sample(subject, config)
     panel, scored = score_panel(subject.series, sample, tokens, subject.rows.digest, config, subject.steps)
-    estimated = estimate_results(panel, estimator_for(config), subject.learning_rate)
-    return estimated + _overlap(subject, sample, tokens) + score_results(panel) + subject.results() + scored
+    estimated = describe_panel(analyse_panel(panel, estimator_for(config), subject.learning_rate))
+    return estimated + _overlap(subject, sample, tokens) + describe_scores(panel) + subject.results() + scored
 
 
 def _overlap(subject: Subject, sample: pd.DataFrame, tokens: np.ndarray) -> Result:

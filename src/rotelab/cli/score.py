@@ -4,7 +4,7 @@ from rotelab.cli.job import Job
 from rotelab.cli.panels import draw_sample, open_subject, score_panel
 from rotelab.errors import require
 from rotelab.report.result import Result
-from rotelab.report.training import score_results
+from rotelab.report.training import describe_scores
 from rotelab.settings.commands import ScoreConfig
 
 
@@ -19,4 +19,4 @@ def run(config: ScoreConfig, job: Job) -> Result:
         f"The panel has {len(panel):,} scores at {len(steps)} of {len(subject.steps)} checkpoints. "
         f"This job computed {scored.metrics['work/rows_scored']:,}, and found the rest in the cache."
     )
-    return Result(findings=[finding]) + score_results(panel) + subject.results() + scored
+    return Result(findings=[finding]) + describe_scores(panel) + subject.results() + scored

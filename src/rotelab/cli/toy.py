@@ -114,7 +114,7 @@ class ToySubject:
         return sample, self.rows.take(sample["sequence"].to_numpy()).array
 
     def results(self) -> Result:
-        from rotelab.report.training import training_results
+        from rotelab.report.training import describe_training
 
         corpus: dict[str, Any] = {
             "source": self.source,
@@ -130,7 +130,7 @@ class ToySubject:
             metrics={"learning_rate": self.config.trainer.lr, "work/updates": self.run.updates_made},
             provenance={"corpus": corpus, "training": {"order": self.order.digest, **self.run.environment}},
         )
-        return training_results(self.run.history) + own
+        return describe_training(self.run.history) + own
 
 
 def repeat_notes(order: LoggedOrder) -> list[str]:

@@ -2,20 +2,15 @@
 
 from dataclasses import replace
 
-import pandas as pd
-
 from rotelab.cli.job import Job
 from rotelab.cli.toy import ToySubject
 from rotelab.cli.twins import twin_outcome, twin_pair
 from rotelab.errors import require
+from rotelab.profiling.validation import score_against_truth
 from rotelab.progress import progress
 from rotelab.report.result import Result
-from rotelab.report.validation import validation_results
+from rotelab.report.validation import describe_validation
 from rotelab.settings.commands import SeedsConfig, ValidateConfig
-from rotelab.stats.diagnostics import diagnose
-from rotelab.stats.estimate import estimate
-from rotelab.stats.reading import significant, treated
-from rotelab.stats.truth import ESTIMATORS, paired_errors
 from rotelab.storage.cache import file_digest
 from rotelab.training.spec import train
 
@@ -23,9 +18,9 @@ SEED_STRIDE = 1000
 
 
 def run(config: ValidateConfig, job: Job) -> Result:
-    outcome, options = twin_outcome(config), vars(config.estimator)
+    outcome = twin_outcome(config)
     repeats = range(config.repeats) if config.repeat is None else [config.repeat]
-    truths, errors, checks, source = [], [], [], Result()
+    pairs, source = {}, Result()
     with progress("Runs and twins", len(repeats)) as advance:
         for repeat in repeats:
             seeds = SeedsConfig(**{name: seed + SEED_STRIDE * repeat for name, seed in vars(config.seeds).items()})
@@ -36,15 +31,9 @@ def run(config: ValidateConfig, job: Job) -> Result:
                 source = Result(metrics=scored.metrics, provenance=subject.results().provenance | scored.provenance)
             if repeat == 0 and config.replica:
                 source.findings.append(_check_replica(subject))
-            truths.append(pair.truth().assign(repeat=repeat))
-            errors.append(paired_errors(pair, outcome, options).assign(repeat=repeat))
-            for panel in pair.panels(outcome):
-                result = estimate(panel, **{**options, **ESTIMATORS["did"], "outcome": outcome})
-                tests = diagnosis.tests if (diagnosis := diagnose(result)) else {}
-                failed = significant(result.cells[~treated(result.cells)]).sum()
-                checks.append({"repeat": repeat, "placebo_cells": failed} | {k: v and v.p for k, v in tests.items()})
+            pairs[repeat] = pair
             advance(1)
-    return validation_results(outcome, truths, pd.concat(errors), pd.DataFrame(checks)) + source
+    return describe_validation(score_against_truth(pairs, config.estimator, outcome)) + source
 
 
 def _check_replica(subject: ToySubject) -> str:

@@ -7,8 +7,7 @@ from rotelab.report import style
 from rotelab.report.profile_figures import memorisation_label
 from rotelab.report.result import Exhibit, Result
 from rotelab.stats.bands import ALPHA
-from rotelab.stats.diagnostics import Diagnosis, diagnose
-from rotelab.stats.estimate import Estimate
+from rotelab.stats.diagnostics import Diagnosis
 
 # What to say if a test passes, if it fails, and if it cannot be made.
 SENTENCES = {
@@ -35,11 +34,11 @@ SENTENCES = {
 }
 
 
-def diagnostic_results(result: Estimate, other: Estimate | None = None) -> Result:
-    diagnosis = diagnose(result, other)
+def describe_diagnosis(diagnosis: Diagnosis | None, outcome: str) -> Result:
+    """Turns each test into a sentence, a metric and a row of the table `diagnostics`."""
     if diagnosis is None:
         return Result(notes=["There are no diagnostics: a cohort has one sequence, or lacks its base."])
-    results = Result()
+    results = Result(tables={"diagnostics": diagnosis.table})
     for name, test in diagnosis.tests.items():
         passed, failed, absent = SENTENCES[name]
         results.metrics[f"diagnostics/{name}_p"] = test and test.p
@@ -62,7 +61,7 @@ def diagnostic_results(result: Estimate, other: Estimate | None = None) -> Resul
         "DiD's mean effects and their 95% intervals, had the cohorts been drifting from their controls at each rate. "
         "An effect is erased where its interval meets zero."
     )
-    results.exhibits.append(Exhibit("sensitivity", "Sensitivity", caption, _figure(diagnosis, result.outcomes[0])))
+    results.exhibits.append(Exhibit("sensitivity", "Sensitivity", caption, _figure(diagnosis, outcome)))
     return results
 
 

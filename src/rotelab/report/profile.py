@@ -1,12 +1,13 @@
 """A profile in sentences, figures and curves."""
 
-import numpy as np
 import pandas as pd
 
+from rotelab.profiling.analysis import PanelAnalysis, Signs
 from rotelab.report import profile_figures as figures
+from rotelab.report.diagnostics import describe_diagnosis
 from rotelab.report.result import Exhibit, Result
 from rotelab.stats.estimate import Estimate
-from rotelab.stats.reading import QUANTITIES, levels, oriented, overall, significant, treated
+from rotelab.stats.reading import QUANTITIES, levels, oriented, overall
 
 METHODS = {
     "did": "difference in differences",
@@ -17,7 +18,16 @@ BAND = "The shaded band is simultaneous at 95% over the points shown."
 EVENT_BAND = "The shaded band is simultaneous at 95% over all lags, before and after training."
 
 
-def profile_results(result: Estimate, learning_rate: pd.Series | None = None) -> Result:
+def describe_panel(analysis: PanelAnalysis) -> Result:
+    """Turns a panel's analysis into findings, figures, tables and metrics."""
+    described = _describe_profile(analysis)
+    if analysis.second:
+        described += _describe_second(analysis.estimate, analysis.second)
+    return described + describe_diagnosis(analysis.diagnosis, analysis.estimate.outcomes[0])
+
+
+def _describe_profile(analysis: PanelAnalysis) -> Result:
+    result, learning_rate = analysis.estimate, analysis.learning_rate
     outcome, *others = result.outcomes
     cells = oriented(result.cells, outcome)
     events = levels(result, outcome, "event")
@@ -66,8 +76,8 @@ def profile_results(result: Estimate, learning_rate: pd.Series | None = None) ->
         _curve(events[events["level"] < 0], "lag", "placebo"),
     ]
     return Result(
-        findings=_findings(result, outcome, learning_rate),
-        notes=list(result.notes),
+        findings=_findings(analysis),
+        notes=list(analysis.notes),
         exhibits=exhibits,
         tables={"profile": result.cells, "aggregates": result.aggregates},
         metrics=metrics,
@@ -76,7 +86,7 @@ def profile_results(result: Estimate, learning_rate: pd.Series | None = None) ->
     )
 
 
-def second_estimate_results(main: Estimate, second: Estimate) -> Result:
+def _describe_second(main: Estimate, second: Estimate) -> Result:
     """The same profile against the other kind of control."""
     outcome = main.outcomes[0]
     profiles = {f"Against {each.controls}": oriented(each.cells, outcome) for each in (main, second)}
@@ -108,49 +118,38 @@ def _curve(rows: pd.DataFrame, axis: str, name: str) -> pd.DataFrame:
     return rows[list(names)].rename(columns=names)
 
 
-def _findings(result: Estimate, outcome: str, learning_rate: pd.Series | None) -> list[str]:
-    cells = oriented(result.cells, outcome)
-    after = cells[treated(cells)]
-    first, last = after.groupby("cohort").head(1), after[after["step"] == after["step"].max()]
-    banded = bool(result.settings.draws)
+def _findings(analysis: PanelAnalysis) -> list[str]:
+    result, outcome = analysis.estimate, analysis.estimate.outcomes[0]
 
-    def count(rows: pd.DataFrame) -> str:
-        above, below = (rows["lower"] > 0).sum(), (rows["upper"] < 0).sum()
-        sentence = f" Under the simultaneous band it is above zero in {above} of {len(rows)} cohorts"
-        return (sentence + (f" and below zero in {below}." if below else ".")) * banded
+    def count(signs: Signs) -> str:
+        if not result.settings.draws:
+            return ""
+        sentence = f" Under the simultaneous band it is above zero in {signs.above} of {signs.cohorts} cohorts"
+        return sentence + (f" and below zero in {signs.below}." if signs.below else ".")
 
     findings = [
-        f"Instantaneous memorisation, the effect of training on a row at the next checkpoint, averages "
-        f"{amount(overall(result, outcome, 'instantaneous'), outcome)}.{count(first)}",
-        f"Residual memorisation, what is left at step {after['step'].max():,}, averages "
-        f"{amount(overall(result, outcome, 'residual'), outcome)}.{count(last)}",
+        f"Instantaneous memorisation, the effect of training on a sequence at the next checkpoint, averages "
+        f"{amount(overall(result, outcome, 'instantaneous'), outcome)}.{count(analysis.instantaneous)}",
+        f"Residual memorisation, what is left at step {result.cells['step'].max():,}, averages "
+        f"{amount(overall(result, outcome, 'residual'), outcome)}.{count(analysis.residual)}",
     ]
-    # The same cohorts at both times, since late cohorts have no long lags.
-    lag = after.groupby("cohort").cumcount()
-    horizon = lag.max() // 2 or lag.max()
-    lasting = after[lag == horizon]
-    began = first[first["cohort"].isin(lasting["cohort"])]
-    if horizon:
+    if lasting := analysis.persistence:
         findings.append(
-            f"In the {len(lasting)} cohorts that were followed for {horizon} more checkpoints, the mean effect "
-            f"went from {began['effect'].mean():.3g} to {lasting['effect'].mean():.3g} in that time."
+            f"In the {lasting.cohorts} cohorts that were followed for {lasting.lag} more checkpoints, the mean effect "
+            f"went from {lasting.first:.3g} to {lasting.later:.3g} in that time."
         )
-    if learning_rate is not None and len(first) >= 5:
-        since = result.panel.steps[np.searchsorted(result.panel.steps, first["cohort"]) - 1]
-        rates = pd.Series([learning_rate.loc[a + 1 : b].mean() for a, b in zip(since, first["cohort"], strict=True)])
-        if rates.std() > 0 and first["effect"].std() > 0:
-            findings.append(
-                "Across cohorts, instantaneous memorisation has a correlation of "
-                f"{np.corrcoef(rates, first['effect'])[0, 1]:.2f} with the learning rate."
-            )
-    placebos = cells[~treated(cells)].dropna(subset="se")
-    if banded and len(placebos):
-        failed = significant(placebos).sum()
+    if analysis.learning_rate_correlation is not None:
         findings.append(
-            f"{failed:,} of {len(placebos):,} placebo cells differ from zero. Chance does that in at most one run of "
+            "Across cohorts, instantaneous memorisation has a correlation of "
+            f"{analysis.learning_rate_correlation:.2f} with the learning rate."
+        )
+    placebos, failed = analysis.placebo_cells, analysis.failed_placebo_cells
+    if placebos:
+        findings.append(
+            f"{failed:,} of {placebos:,} placebo cells differ from zero. Chance does that in at most one run of "
             "twenty, so suspect that the cohorts and their controls differed before training."
             if failed
-            else f"None of the {len(placebos):,} placebo cells, measured before training, differs from zero."
+            else f"None of the {placebos:,} placebo cells, measured before training, differs from zero."
         )
     cluster = result.settings.cluster
     findings.append(

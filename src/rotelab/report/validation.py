@@ -1,22 +1,19 @@
-"""Estimators beside the retrained truth."""
+"""Describes estimators beside the retrained truth."""
 
 import numpy as np
-import pandas as pd
 
+from rotelab.profiling.validation import Validation
 from rotelab.report.profile_figures import heat_maps, memorisation_label
 from rotelab.report.result import Exhibit, Result
-from rotelab.stats.bands import ALPHA
-from rotelab.stats.reading import oriented, treated
-from rotelab.stats.truth import CELL, mean_and_se, mean_truth, score_estimators
+from rotelab.stats.reading import oriented
 
 
-def validation_results(outcome: str, truths: list[pd.DataFrame], errors: pd.DataFrame, checks: pd.DataFrame) -> Result:
-    """`checks` has a row for each panel: each diagnostic's p, and the placebo cells outside the band."""
-    truth, scores, each = mean_truth(truths, outcome), score_estimators(errors), pd.concat(truths)
-    effect, effect_se = mean_and_se(each[each["step"] == each["cohort"]].groupby("repeat")["effect"].mean())
-    placebo, placebo_se = mean_and_se(each[~treated(each)].groupby("repeat")["effect"].mean())
+def describe_validation(validation: Validation) -> Result:
+    """Turns each estimator's errors into findings, maps, tables and metrics."""
+    outcome, scores, checks, alarms = validation.outcome, validation.scores, validation.checks, validation.alarms
+    (effect, effect_se), (placebo, placebo_se) = validation.instantaneous, validation.placebo
     findings = [
-        f"Over {len(truths)} runs and their twins, the true instantaneous effect averages {effect:.3g}"
+        f"Over {validation.repeats} runs and their twins, the true instantaneous effect averages {effect:.3g}"
         f"{_error(effect_se)}. The truth's own placebo cells average {placebo:+.2g}{_error(placebo_se)}.",
         *(
             f"{row.estimator} has a bias of {row.bias:+.2g}{_error(row.bias_se)} and an RMSE of {row.rmse:.2g}, and "
@@ -24,19 +21,16 @@ def validation_results(outcome: str, truths: list[pd.DataFrame], errors: pd.Data
             for row in scores.itertuples()
         ),
     ]
-    alarms = (checks.drop(columns=["repeat", "placebo_cells"]).astype(float) < ALPHA).sum()
-    alarms["placebo_cells"] = (checks["placebo_cells"] > 0).sum()
     counts = ", ".join(f"{name.replace('_', ' ')} {count}" for name, count in alarms.items())
     findings.append(f"Alarms of each diagnostic, in {len(checks)} panels: {counts}.")
 
     exhibits = [Exhibit("estimators", "Estimators", "Paired errors over the treated cells of all runs.", table=scores)]
-    for name, cells in errors.groupby("estimator", sort=False):
-        mean = cells.groupby(CELL)[["effect", "truth"]].mean().reset_index()
+    for name, mean in validation.mean_cells.groupby("estimator", sort=False):
         mean = mean.assign(outcome=outcome, lower=np.nan, upper=np.nan)
         maps = {
             "Truth": mean.assign(effect=mean["truth"]),
             str(name): mean,
-            f"{name} less the truth": mean.assign(effect=mean["effect"] - mean["truth"]),
+            f"{name} minus the truth": mean.assign(effect=mean["effect"] - mean["truth"]),
         }
         figure = heat_maps(
             {title: oriented(table, outcome) for title, table in maps.items()}, memorisation_label(outcome)
@@ -47,7 +41,7 @@ def validation_results(outcome: str, truths: list[pd.DataFrame], errors: pd.Data
     for row in scores.to_dict("records"):
         metrics |= {f"{row['estimator']}/{key}": row[key] for key in ("bias", "bias_se", "rmse", "coverage")}
     metrics |= (alarms / len(checks)).add_prefix("alarms/").to_dict()
-    tables = {"truth": truth, "validation": scores, "errors": errors, "diagnostics": checks}
+    tables = {"truth": validation.truth, "validation": scores, "errors": validation.errors, "diagnostics": checks}
     return Result(findings=findings, exhibits=exhibits, tables=tables, metrics=metrics)
 
 

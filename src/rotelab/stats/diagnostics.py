@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from rotelab.stats.bands import freedom_of, variance_shares
@@ -39,6 +40,12 @@ class Diagnosis:
     tests: dict[str, Test | None]  # None: the panel lacks what it needs.
     sensitivity: dict[str, Sensitivity]
     seen_drift: float | None  # The largest drift that the leads leave plausible.
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row a test: its p-value and the size of what it found, both empty if it could not be made."""
+        rows = [(name, *((test.p, test.size) if test else (np.nan, np.nan))) for name, test in self.tests.items()]
+        return pd.DataFrame(rows, columns=["test", "p_value", "size"])
 
 
 class _Tester:

@@ -57,8 +57,13 @@ def estimate(
     `panel` has the columns sequence, step, cohort (empty: never
     trained on) and the outcomes. `rotelab.settings.estimator.Estimator` explains the options.
     """
-    settings = EstimatorConfig(outcome, method, control, base_period, cluster, inference, draws, seed)
-    pool = control_pools(panel, "not_yet_treated" if method == "efficient" else control)[0]
+    return estimate_with(panel, EstimatorConfig(outcome, method, control, base_period, cluster, inference, draws, seed))
+
+
+def estimate_with(panel: pd.DataFrame, settings: EstimatorConfig) -> Estimate:
+    """Does what `estimate` does, with its options in one value."""
+    method, base_period = settings.method, settings.base_period
+    pool = control_pools(panel, "not_yet_treated" if method == "efficient" else settings.control)[0]
     checked, settings = _resolve(pool.table, replace(settings, control=pool.control))
     cells = lay_out_cells(checked, differenced=method != "diff", control=settings.control, base_period=base_period)
     results = [_estimate_outcome(checked, cells, name, settings) for name in checked.outcomes]

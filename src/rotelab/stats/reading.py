@@ -16,6 +16,11 @@ def oriented(table: pd.DataFrame, outcome: str) -> pd.DataFrame:
     return rows.assign(effect=-rows["effect"], lower=-rows["upper"], upper=-rows["lower"])
 
 
+def cells_of(result: Estimate, outcome: str) -> pd.DataFrame:
+    """One outcome's cells, with up meaning more memorised."""
+    return oriented(result.cells, outcome)
+
+
 def significant(table: pd.DataFrame) -> pd.Series:
     return (table["lower"] > 0) | (table["upper"] < 0)
 

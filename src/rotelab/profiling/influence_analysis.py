@@ -1,0 +1,49 @@
+"""Sets influence functions beside the twin's truth and DiD's residual effect."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+from scipy import special
+
+from rotelab.stats.bands import ALPHA
+from rotelab.stats.estimate import Estimate
+from rotelab.stats.reading import levels
+
+
+@dataclass(frozen=True)
+class InfluenceAnalysis:
+    """Three answers at the last checkpoint, named truth, did and influence."""
+
+    table: pd.DataFrame  # A row a sequence.
+    curves: dict[str, pd.DataFrame]  # By cohort: effect, and its pointwise interval from lower to upper.
+    by_cohort: pd.DataFrame  # Each answer's effect.
+    means: pd.Series  # Over cohorts.
+    correlations: pd.Series  # With the truth, across cohorts.
+    sequence_correlation: float  # Spearman's, of influence with run minus twin.
+    residual: float  # The largest share of its residual that a solve left.
+
+
+def analyse_influence(table: pd.DataFrame, truth: pd.DataFrame, did: Estimate, residual: float) -> InfluenceAnalysis:
+    """Averages `table`'s influence by cohort, and correlates it with the truth."""
+    influence = table.groupby("cohort")["influence"]
+    answers = {
+        "truth": truth[truth["step"] == truth["step"].max()].set_index("cohort"),
+        "did": levels(did, "loglik", "residual").set_index("level"),
+        "influence": pd.DataFrame({"effect": influence.mean(), "se": influence.sem()}),
+    }
+    quantile = special.stdtrit(table.groupby("cohort")["batch"].nunique().min() - 1, 1 - ALPHA / 2)
+    curves = {}
+    for name, rows in answers.items():
+        effect, margin = rows["effect"], quantile * rows["se"]
+        curve = pd.DataFrame({"effect": effect, "lower": effect - margin, "upper": effect + margin})
+        curves[name] = curve.set_axis(rows.index.astype(int).rename("cohort"))
+    by_cohort = pd.DataFrame({name: curve["effect"] for name, curve in curves.items()})
+    return InfluenceAnalysis(
+        table=table,
+        curves=curves,
+        by_cohort=by_cohort,
+        means=by_cohort.mean(),
+        correlations=by_cohort.corr()["truth"],
+        sequence_correlation=table["influence"].corr(table["twin"], method="spearman"),
+        residual=residual,
+    )
