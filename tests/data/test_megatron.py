@@ -4,7 +4,7 @@ from support import megatron_files, write_files
 
 from rotelab import InputError
 from rotelab.data import remote
-from rotelab.data.megatron import Layout, MegatronSource
+from rotelab.data.megatron import Layout, index_maps_beside, open_megatron
 from rotelab.data.remote import RemoteSource
 
 ROWS = np.random.default_rng(0).integers(0, 65_536, (300, 33))
@@ -20,20 +20,47 @@ def test_offsets_in_the_pile_do_not_overflow():
 @pytest.mark.parametrize("name", [".", "document", "document.idx", "document.bin"])
 def test_local_rows(tmp_path, shard_bytes, name):
     folder = write_files(tmp_path, megatron_files(ROWS, shard_bytes))
-    np.testing.assert_array_equal(MegatronSource(folder / name).take(IDS).array, ROWS[IDS])
+    np.testing.assert_array_equal(open_megatron(folder / name).take(IDS).array, ROWS[IDS])
 
 
-def test_documents_are_not_taken_for_rows(tmp_path):
-    write_files(tmp_path, megatron_files(np.zeros((3, 6)), lengths=[5, 9, 4]))
-    with pytest.raises(InputError, match=r"unequal lengths.*pythia-preshuffled"):
-        MegatronSource(tmp_path)
+@pytest.mark.parametrize("shard_bytes", [None, 7])
+def test_documents_of_unequal_length_are_read_or_cut_but_are_no_order(tmp_path, shard_bytes):
+    write_files(tmp_path, megatron_files(np.arange(20).reshape(4, 5), shard_bytes, lengths=[5, 0, 11, 4]))
+    documents, cut = open_megatron(tmp_path), open_megatron(tmp_path, 6)
+    assert (documents.shape, documents.lengths.tolist(), documents.is_documents) == ((4, 11), [5, 0, 11, 4], True)
+    assert [ids.tolist() for ids in documents.take(np.array([3, 0, 1]))] == [[16, 17, 18, 19], [0, 1, 2, 3, 4], []]
+    np.testing.assert_array_equal(cut.take(np.array([2, 0, 1])).array, np.arange(18).reshape(3, 6)[[2, 0, 1]])
+    assert cut.is_documents
+    assert cut.digest != documents.digest
+
+
+@pytest.mark.parametrize(
+    ("name", "is_ours"),
+    [
+        ("document_train_0_indexmap_96ns_16sl_1234s_packedpi_ac_shuffle_idx.npy", True),
+        ("document/cache/GPTDataset_indices/3f2a-GPTDataset-train-shuffle_index.npy", True),
+        ("3f2a-GPTDataset-train-document_index.npy", True),
+        ("index-cache/3f2a_shuffle_idx.npy", True),
+        ("other_train_indexmap_96ns_16sl_1234s_shuffle_idx.npy", False),
+        ("9b-GPTDataset-train-shuffle_index.npy", False),
+        ("held_out.npy", False),
+    ],
+)
+def test_index_maps_are_found(tmp_path, name, is_ours):
+    write_files(tmp_path, megatron_files(ROWS))
+    (tmp_path / "9b-GPTDataset-train-description.txt").write_text('{"dataset_path": "/data/other"}')
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).touch()
+    for path in (tmp_path, tmp_path / "document", tmp_path / "document.bin"):
+        assert index_maps_beside(path) == ([tmp_path / name] if is_ours else [])
+        assert open_megatron(path).shape == ROWS.shape
 
 
 def test_a_missing_shard_is_refused(tmp_path):
     write_files(tmp_path, megatron_files(ROWS, 1000))
     (tmp_path / "document-00003-of-00019.bin").unlink()
-    with pytest.raises(InputError, match=r"lists 19,800 bytes of rows, but its .bin files hold 18,800"):
-        MegatronSource(tmp_path)
+    with pytest.raises(InputError, match=r"lists 19,800 bytes of tokens, but its .bin files hold 18,800"):
+        open_megatron(tmp_path)
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from rotelab.data.arrays import load_array
-from rotelab.data.megatron import MegatronSource
+from rotelab.data.arrays import open_token_file
 from rotelab.data.pile import pile_repo
 from rotelab.data.sequences import SequenceSource
 from rotelab.data.texts import open_texts
@@ -22,8 +21,7 @@ def text_store(corpus: TextCorpusConfig, cache: Cache, tokenizer: Tokenizer | No
 
 
 def token_rows(path: str | None, cache: Cache) -> SequenceSource:
-    file = Path(str(path)).expanduser()
-    return load_array(file, cache) if file.suffix.lower() == ".npy" else MegatronSource(file)
+    return open_token_file(Path(str(path)), cache)
 
 
 def open_rows(corpus: OrderedCorpusConfig, deduped: bool | None, cache: Cache) -> SequenceSource:

@@ -1,6 +1,7 @@
 """Corpora as the blocks that a suffix index is built from."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,14 +12,11 @@ from rotelab.indexing.suffix_index import BLOCK_TOKENS, BOUNDARY, Blocks
 
 
 def store_blocks(store: TokenizedCorpus) -> Blocks:
-    """A document's end token becomes its boundary, so no passage holds one."""
+    """Gives a tokenised corpus's documents. An end token becomes the boundary, so no passage holds one."""
     separated = store.tokenizer.end_id is not None
 
     def blocks() -> Iterator[np.ndarray]:
-        for start in range(0, len(store.tokens), BLOCK_TOKENS):
-            block = store.tokens[start : start + BLOCK_TOKENS].astype(np.int64)
-            first, last = np.searchsorted(store.ends, [start, start + len(block)], side="right")
-            ends = store.ends[first:last] - start
+        for block, ends in _stretches(store.tokens, store.ends):
             if separated:
                 block[ends - 1] = BOUNDARY
             yield block if separated else np.insert(block, ends, BOUNDARY)
@@ -26,16 +24,41 @@ def store_blocks(store: TokenizedCorpus) -> Blocks:
     return blocks
 
 
-def row_blocks(rows: SequenceSource, ids: np.ndarray | None = None, end_id: int | None = None) -> Blocks:
-    """Each row is a document, since what runs across two was never trained on. `end_id` ends one too."""
+def row_blocks(source: SequenceSource, ids: np.ndarray | None = None, end_id: int | None = None) -> Blocks:
+    """Gives each sequence as a document, since what runs across two was never trained on.
+
+    `ids` chooses among the sequences, and `end_id` ends a document too.
+    """
 
     def blocks() -> Iterator[np.ndarray]:
-        count, size = rows.shape[0] if ids is None else len(ids), BLOCK_TOKENS // rows.shape[1] + 1
-        for start in range(0, count, size):
-            chosen = np.arange(start, min(start + size, count))
-            tokens = rows.take(chosen if ids is None else ids[chosen]).array.astype(np.int64)
-            require(tokens.min() >= 0, f"token ids cannot be negative, but the rows hold {tokens.min()}")
-            tokens[tokens == end_id] = BOUNDARY
-            yield np.pad(tokens, ((0, 0), (0, 1)), constant_values=BOUNDARY).ravel()
+        for chosen in _groups(source, ids):
+            sequences = source.take(chosen)
+            stops = sequences.offsets[1:]
+            if leading_empty := np.count_nonzero(stops == 0):
+                yield np.full(leading_empty, BOUNDARY)
+            for block, ends in _stretches(sequences.tokens, stops):
+                require(block.min() >= 0, f"token ids cannot be negative, but the sequences hold {block.min()}")
+                block[block == end_id] = BOUNDARY
+                yield np.insert(block, ends, BOUNDARY)
 
     return blocks
+
+
+def _groups(source: SequenceSource, ids: np.ndarray | None) -> Iterator[np.ndarray]:
+    """The numbers of the sequences, about a block's worth of tokens at a time."""
+    count, lengths = source.shape[0] if ids is None else len(ids), getattr(source, "lengths", None)
+    if lengths is None:
+        starts = np.arange(0, count, BLOCK_TOKENS // source.shape[1] + 1)
+    else:
+        totals = np.cumsum(lengths if ids is None else lengths[ids], dtype=np.int64)
+        starts = np.flatnonzero(np.diff(totals // BLOCK_TOKENS, prepend=-1))
+    for start, stop in pairwise([*starts.tolist(), count]):
+        yield np.arange(start, stop) if ids is None else ids[start:stop]
+
+
+def _stretches(tokens: np.ndarray, ends: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Copies of the tokens, a block at a time, each with the places in it where a document stops."""
+    for start in range(0, len(tokens), BLOCK_TOKENS):
+        block = np.array(tokens[start : start + BLOCK_TOKENS], np.int64)
+        first, last = np.searchsorted(ends, [start, start + len(block)], side="right")
+        yield block, ends[first:last] - start
