@@ -53,7 +53,7 @@ def shrunken(command, line):
 def test_commands_and_code_run(page, toy, lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
     # Drawing is most of a tiny job's time, and the commands' own tests do it.
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).touch())
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     lab.cache = toy.cache
     write_corpus(Path("my-texts"))
     save_run(Path("my-run"), [0, 10, 20, 30])

@@ -9,10 +9,9 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from rotelab.cli.folders import FORMAT, is_finished
 from rotelab.errors import InputError, require
-from rotelab.report.page import flatten
 from rotelab.storage.cache import read_json
+from rotelab.storage.folders import FORMAT, flatten, is_finished
 from rotelab.storage.tables import read_table
 
 # Settings that do not bear on a result, or that only say where its inputs were.

@@ -6,20 +6,19 @@ from rotelab.indexing.passages import most_repeated
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.report.result import Exhibit, Result
 from rotelab.settings.commands import IndexConfig
-from rotelab.storage.cache import atomic
 
 SHOWN_TOKENS = 120
 
 
 def run(config: IndexConfig, job: Job) -> Result:
-    corpus, folder = indexable(config.corpus, job.cache), job.folder / "index"
-    with atomic(folder) as draft:
-        corpus.write(draft, config.shard_tokens)
+    corpus, folder = indexable(config.corpus, job.cache), job.scratch / "index"
+    corpus.write(folder, config.shard_tokens)
     index = SuffixIndex.load(folder)
     results = Result(
-        findings=[f"{index.tokens:,} tokens in {len(index.ends):,} documents are indexed in {folder}."],
+        findings=[f"{index.tokens:,} tokens in {len(index.ends):,} documents are indexed in {job.folder / 'index'}."],
         metrics={"tokens": index.tokens, "documents": len(index.ends), "shards": len(index.shards)},
         provenance={"corpus": corpus.digest},
+        files={"index": folder.rename},
     )
     if not config.most:
         return results

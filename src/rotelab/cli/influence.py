@@ -36,7 +36,7 @@ def run(config: InfluenceConfig, job: Job) -> Result:
         from rotelab.scoring.loading import device_for, load_model
 
         device = device_for(config.trainer.accelerator)
-        model = load_model(checkpoint.fetch(job.folder)).to(device)
+        model = load_model(checkpoint.fetch(job.scratch)).to(device)
         model.set_attn_implementation("eager")  # The fused kernel has no forward-mode derivative.
         model.config.use_cache = False
         rows, measured = (

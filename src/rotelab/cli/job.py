@@ -14,11 +14,11 @@ from omegaconf import DictConfig, OmegaConf
 from rotelab.cli.allocator import reuse_freed_memory
 from rotelab.cli.catalog import COMMANDS
 from rotelab.cli.failures import exit_with, explain
-from rotelab.cli.folders import claimed, holds_results_of, write_results
 from rotelab.cli.sweeps import sweep_group
 from rotelab.errors import require
 from rotelab.settings.tracker import TrackerConfig
 from rotelab.storage.cache import Cache
+from rotelab.storage.folders import changed_settings, claim_results, is_finished, read_config
 
 if TYPE_CHECKING:
     from rotelab.report.tracking import Tracking
@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    folder: Path
+    """What a command is given beside its settings."""
+
+    folder: Path  # Only to name it: what belongs there goes into the result's `files`.
+    scratch: Path  # On the same disk, and deleted when the job ends.
     cache: Cache
     tracking: "Tracking"
 
@@ -59,16 +62,18 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
     resolved["out"] = str(folder)
     named = resolved["tracker"]
     named |= {"name": named["name"] or _name(config.command), "group": named["group"] or sweep}
-    if sweep and holds_results_of(folder, resolved):
+    if sweep and is_finished(folder) and not changed_settings(read_config(folder), resolved):
         print(f"{folder} was finished before.")
         return
-    with claimed(folder, resolved):
+    with claim_results(folder, resolved) as claimed:
+        from rotelab.report.saving import write_results
         from rotelab.report.tracking import tracking
 
         with tracking(TrackerConfig(**named), config.command, resolved, folder) as tracked:
-            job = Job(folder, Cache.at(config.cache), tracked)
+            job = Job(folder, claimed.scratch, Cache.at(config.cache), tracked)
             results = import_module(f"rotelab.cli.{config.command}").run(OmegaConf.to_object(config), job)
-            write_results(results, folder, named["name"], resolved, time.monotonic() - started)
+            results.config, results.seconds = resolved, time.monotonic() - started
+            write_results(results, claimed)
             lines = [*results.findings, *(f"Note: {note}" for note in results.notes)]
             # In one write, so that `| head` cannot close the pipe before W&B has the results.
             print("\n".join([*lines, f"Report: {(folder / 'report.html').resolve()}\n"]), end="", flush=True)

@@ -9,8 +9,8 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import OmegaConf
 
-from rotelab.cli.folders import is_finished
 from rotelab.storage.cache import digest
+from rotelab.storage.folders import is_finished
 
 
 def sweep_group(folder: Path) -> str:

@@ -1,57 +1,118 @@
-"""Saves the figures, and writes the one self-contained page."""
+"""Shows a result as HTML, on its own page or in a notebook, and reads a page's exhibits back."""
 
 import base64
-from collections.abc import Iterator, Mapping
+import html
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rotelab.report.result import Result
-from rotelab.report.style import STYLE
+from rotelab.storage.folders import flatten, to_yaml
+
+if TYPE_CHECKING:
+    from rotelab.report.result import Exhibit, Result
 
 DPI = 200
+SHOWN_DPI = 120
+ASSUMPTIONS = {
+    "passed": "No check found them broken.",
+    "failed": "Do not rely on these numbers: the findings say what went wrong.",
+    "untested": "These data do not allow them to be checked.",
+}
+
+Figures = Mapping[str, Mapping[str, bytes]]  # Images by exhibit and file ending.
 
 
 def figure_path(folder: Path, name: str, ending: str = "png") -> Path:
+    """Where a results' folder keeps a figure."""
     return folder / "figures" / f"{name}.{ending}"
 
 
-def write_report(folder: Path, title: str, results: Result, config: str) -> None:
+def images_of(exhibit: "Exhibit", *endings: str) -> dict[str, bytes]:
+    """An exhibit's figure as the bytes of a file with each ending. Empty if it has no figure."""
+    if exhibit.figure is None:
+        return exhibit.images
+    import matplotlib
+
+    from rotelab.report.style import STYLE
+
     images = {}
-    for exhibit in results.exhibits:
-        if figure := exhibit.figure:
-            path = figure_path(folder, exhibit.name)
-            path.parent.mkdir(exist_ok=True)
-            with matplotlib.rc_context(STYLE):
-                figure.savefig(path, dpi=DPI)
-                figure.set_layout_engine("none")  # The layout is the slow part, and is done.
-                figure.savefig(figure_path(folder, exhibit.name, "pdf"), metadata={"CreationDate": None})
-            images[exhibit.name] = base64.b64encode(path.read_bytes()).decode()
+    with matplotlib.rc_context(STYLE):
+        for ending in endings:
+            options: Any = {"metadata": {"CreationDate": None}} if ending == "pdf" else {"dpi": DPI}
+            exhibit.figure.savefig(file := io.BytesIO(), format=ending, **options)
+            exhibit.figure.set_layout_engine("none")  # The layout is the slow part, and is done.
+            images[ending] = file.getvalue()
+    return images
+
+
+def page_html(result: "Result", figures: Figures, provenance: Mapping[str, Any]) -> str:
+    """The self-contained report.html."""
+    return _render(result, figures, provenance, standalone=True)
+
+
+def notebook_html(result: "Result") -> str:
+    """The report as a fragment whose styles reach nothing around it."""
+    figures = {exhibit.name: images_of(exhibit, "png") for exhibit in result.exhibits}
+    return _render(result, figures, result.provenance, standalone=False)
+
+
+def read_exhibits(folder: Path, figures: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Yields the fields of each exhibit of a finished folder, as plain text and image bytes.
+
+    Only the page keeps captions and small tables, since they may quote the corpus and the summary may not.
+    """
+    path = folder / "report.html"
+    page = path.read_text(encoding="utf-8") if path.exists() else ""
+    sections = re.findall(r'<section id="([^"]*)">(.*?)</section>', page, re.DOTALL)
+    bodies = {html.unescape(name): body for name, body in sections}
+    for name in dict.fromkeys([*bodies, *figures]):
+        body = bodies.get(name, "")
+        paths = [figure_path(folder, name, ending) for ending in ("png", "pdf")] if name in figures else []
+        images = {path.suffix[1:]: path.read_bytes() for path in paths if path.exists()}
+        if body or "png" in images:
+            rows = [_texts("td", row) for row in body.split("<tr>")[2:]]
+            yield {
+                "name": name,
+                "title": "".join(_texts("h2", body)) or name,
+                "caption": "".join(_texts("p", body)),
+                "table": pd.DataFrame(rows, columns=_texts("th", body)) if "<table" in body else None,
+                "quotes": '<table class="quoted">' in body,
+                "images": images if "png" in images else {},
+            }
+
+
+def _texts(tag: str, markup: str) -> list[str]:
+    """The text of each such element. The template escapes text, so none holds a `<`."""
+    return [html.unescape(text) for text in re.findall(rf"<{tag}\b[^>]*>([^<]*)</{tag}>", markup)]
+
+
+def _render(result: "Result", figures: Figures, provenance: Mapping[str, Any], *, standalone: bool) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     templates = Environment(loader=PackageLoader("rotelab.report", "."), autoescape=True, undefined=StrictUndefined)
     templates.filters["cell"] = _cell
-    page = templates.get_template("page.html.jinja").render(
-        title=title,
-        results=results,
-        images=images,
-        provenance=list(flatten(results.provenance)),
-        config=config,
+    return templates.get_template("page.html.jinja").render(
+        standalone=standalone,
+        title=f"rotelab {result.name}",
+        result=result,
+        meanings=ASSUMPTIONS,
+        images={name: _embedded(images["png"]) for name, images in figures.items() if images},
+        provenance=list(flatten(provenance)),
+        config=to_yaml(result.config),
     )
-    (folder / "report.html").write_text(page, encoding="utf-8")
 
 
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in nested.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def _embedded(png: bytes) -> dict[str, Any]:
+    pixels = int.from_bytes(png[16:20])  # The width, in a PNG's header.
+    return {"width": pixels * SHOWN_DPI // DPI, "base64": base64.b64encode(png).decode()}
 
 
 def _cell(value: Any) -> str:
-    if pd.isna(value):
+    if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
     if isinstance(value, float):
         return f"{value:,.0f}" if value % 1 == 0 or abs(value) >= 1000 else f"{value:.3g}"

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.errors import InputError, require
-from rotelab.report.page import figure_path, flatten
+from rotelab.report.page import figure_path
 from rotelab.settings.tracker import TrackerConfig
 from rotelab.storage.cache import file_digest, read_json
+from rotelab.storage.folders import flatten
 
 COLUMNS = ("parameters", "non_embedding_parameters", "learning_rate")  # Metrics that are config columns too.
 SMALL_TABLES = ("fits", "validation", "forgetting", "correlations", "prediction")

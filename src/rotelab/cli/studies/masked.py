@@ -34,7 +34,9 @@ def run(config: StudyConfig, job: Job) -> Result:
     seed = config.seeds.sample
     samples = [sample_positions(index, each, sampler.size, seed, from_start=False) for each in sampler.lengths or [200]]
     require(all(len(sample.tokens) for sample in samples), "sampler.lengths is longer than every document")
-    model = load_model(checkpoint.fetch(job.folder), "AutoModelForSeq2SeqLM").to(device_for(config.trainer.accelerator))
+    model = load_model(checkpoint.fetch(job.scratch), "AutoModelForSeq2SeqLM").to(
+        device_for(config.trainer.accelerator)
+    )
 
     rng, tables = np.random.default_rng(seed), []
     for sample in samples:
