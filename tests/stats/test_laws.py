@@ -17,8 +17,8 @@ def test_intervals_cover_a_planted_slope_and_rate_despite_overlapping_windows():
     slopes, rates = [], []
     for seed in range(200):
         table = verdicts(np.random.default_rng(seed), lambda x: 0.2 + 0.15 * x)
-        fit, share = fit_law(table, "duplicates", table["bucket"]), rate(table["extractable"] * 1.0, table["passage"])
-        slopes.append(fit["lower"] < 0.15 < fit["upper"])
+        fit, share = fit_law(table, "bucket"), rate(table["extractable"] * 1.0, table["passage"])
+        slopes.append(fit.lower < 0.15 < fit.upper)
         rates.append(share["lower"] < 0.35 < share["upper"])
     assert 0.91 < np.mean(slopes) < 0.99 and 0.91 < np.mean(rates) < 0.99
 
@@ -26,8 +26,8 @@ def test_intervals_cover_a_planted_slope_and_rate_despite_overlapping_windows():
 def test_slope_and_r2_are_those_of_the_levels_shares():
     table = verdicts(np.random.default_rng(0), lambda x: 0.1 + 0.2 * x**2)
     shares = table.groupby("bucket")["extractable"].mean()
-    line, fit = stats.linregress(np.log10(shares.index), shares), fit_law(table, "duplicates", table["bucket"])
-    assert (fit["slope"], fit["r2"]) == pytest.approx((line.slope, line.rvalue**2))
+    line, fit = stats.linregress(np.log10(shares.index), shares), fit_law(table, "bucket")
+    assert (fit.slope, fit.r2) == pytest.approx((line.slope, line.rvalue**2))
 
 
 def test_the_joint_model_recovers_log_odds_or_says_why_not():
@@ -35,7 +35,7 @@ def test_the_joint_model_recovers_log_odds_or_says_why_not():
     (fit,) = fit_joint(table, ["bucket"]).itertuples()
     assert fit.lower < 1 < fit.upper < 1.2
     assert "separates" in fit_joint(table.assign(extractable=table["bucket"] > 5), ["bucket"])
-    assert fit_law(table.assign(extractable=False), "size", table["bucket"]) == "nothing is extractable"
+    assert fit_law(table.assign(extractable=False), "bucket") == "nothing is extractable"
 
 
 def test_a_dip_is_flagged():

@@ -10,8 +10,8 @@ import pandas as pd
 from rotelab.cli.finished import FinishedRun, find_folders, label, open_runs, varying
 from rotelab.cli.job import Job
 from rotelab.errors import InputError, require
+from rotelab.extraction.analysis import LAWS, at_last_step
 from rotelab.report import comparison
-from rotelab.report.extraction import LAWS, final_verdicts
 from rotelab.report.result import Result
 from rotelab.settings.commands import CompareConfig
 from rotelab.stats import across
@@ -116,14 +116,14 @@ def _profile_points(profiles: list[Profiled]) -> Points:
 
 
 def _main_verdicts(run: FinishedRun) -> pd.DataFrame:
-    table = final_verdicts(run.table("extraction"))
+    table = at_last_step(run.table("extraction"))
     return table[table["model"] == table["model"].iloc[0]]
 
 
 def _extraction_points(runs: list[FinishedRun]) -> Points:
     points: Points = defaultdict(list)
     for each in runs:
-        table, main, rows = final_verdicts(each.table("extraction")), _main_verdicts(each), _rows_of(each)
+        table, main, rows = at_last_step(each.table("extraction")), _main_verdicts(each), _rows_of(each)
         trained = table[~table["control"] & (table["model"] != "deduplicated")]
         for law, column in LAWS.items():
             verdicts = trained if law == "size" else main

@@ -19,8 +19,9 @@ from rotelab.cli.verdicts import Extractor, Target, lay_out_trials
 from rotelab.data.sequences import Sequences
 from rotelab.data.shuffle import shuffled
 from rotelab.errors import require
+from rotelab.extraction.analysis import analyse_extraction
 from rotelab.indexing.passages import repeats_earlier
-from rotelab.report.extraction import extraction_results
+from rotelab.report.extraction import describe_extraction
 from rotelab.report.result import Result
 from rotelab.runs.checkpoints import Checkpoint, parse_steps
 from rotelab.runs.loader import CheckpointLoader
@@ -66,7 +67,7 @@ def run(config: ExtractConfig, job: Job) -> Result:
     if "near" in config.variants and config.decoding.distance * prompts.suffix < 1:
         own.notes.append(f"In {prompts.suffix} tokens, decoding.distance allows no edit, so near is the same as exact.")
     table = table[[*FIRST_COLUMNS, *table.columns.drop(FIRST_COLUMNS)]]
-    found = extraction_results(table, prompts.normalised, pd.DataFrame(examples))
+    found = describe_extraction(analyse_extraction(table), pd.DataFrame(examples))
     return found + source + own + replace(series_results(targets[0].series), provenance={})
 
 

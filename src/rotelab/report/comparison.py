@@ -7,8 +7,9 @@ from itertools import cycle, product
 import numpy as np
 import pandas as pd
 
+from rotelab.extraction.analysis import LAWS, Curve
 from rotelab.report import style
-from rotelab.report.extraction import AXES, LAWS, law_figure
+from rotelab.report.extraction import AXES, law_figure
 from rotelab.report.profile_figures import heat_maps, memorisation_label
 from rotelab.report.result import Exhibit, Result
 from rotelab.stats.estimate import Estimate
@@ -104,10 +105,8 @@ def extraction_overlays(tables: Sequence[tuple[str, pd.DataFrame]]) -> Result:
     for law in ("duplicates", "context"):
         known = with_levels(verdicts, LAWS[law])
         if known[LAWS[law]].nunique() > 1:
-            curves = {
-                str(name): (rates_by(own, own[LAWS[law]]), False) for name, own in known.groupby("model", sort=False)
-            }
-            figure = law_figure(curves, law, None, "Extractable share of the sample")
+            curves = {str(name): Curve(rates_by(own, LAWS[law])) for name, own in known.groupby("model", sort=False)}
+            figure = law_figure(curves, law, "Extractable share of the sample")
             exhibits.append(Exhibit(law, f"Extraction by {law}", "Seeds are pooled.", figure))
     return Result(exhibits=exhibits)
 

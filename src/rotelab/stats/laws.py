@@ -2,13 +2,25 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from rotelab.stats.basics import Line
+
 FEWEST_PASSAGES = 5
 FIT_COLUMNS = ["law", "slope", "lower", "upper", "r2", "levels"]
+
+
+@dataclass(frozen=True)
+class LawFit(Line):
+    """A line through the levels' shares, with the 95% interval of its slope."""
+
+    lower: float
+    upper: float
+    levels: int
 
 
 def with_levels(verdicts: pd.DataFrame, *columns: str) -> pd.DataFrame:
@@ -35,14 +47,16 @@ def rate(outcome: pd.Series, passage: pd.Series, draw: pd.Series | None = None) 
     return {"sequences": count, "passages": passages, "rate": share, "lower": lower, "upper": upper}
 
 
-def rates_by(verdicts: pd.DataFrame, level: pd.Series | None, column: str = "extractable") -> pd.DataFrame:
+def rates_by(
+    verdicts: pd.DataFrame, level: str | pd.Series | None = None, outcome: str = "extractable"
+) -> pd.DataFrame:
     """A row a level. `dips` marks one that lies significantly below an earlier level."""
     groups = [(np.nan, verdicts)] if level is None else verdicts.groupby(level)
     uniform = np.all(verdicts.get("uniform", False))
     table = pd.DataFrame(
         {
             "level": at,
-            **rate(rows[column].astype(float), rows["passage"], rows["sequence"] if uniform else None),
+            **rate(rows[outcome].astype(float), rows["passage"], rows["sequence"] if uniform else None),
             "degenerate": rows["degenerate"].mean(),
         }
         for at, rows in groups
@@ -50,17 +64,17 @@ def rates_by(verdicts: pd.DataFrame, level: pd.Series | None, column: str = "ext
     return table.assign(dips=table["upper"] < table["lower"].cummax().shift())
 
 
-def fit_law(verdicts: pd.DataFrame, law: str, level: pd.Series) -> dict[str, float | str] | str:
+def fit_law(verdicts: pd.DataFrame, level: str) -> LawFit | str:
     """The share extractable against log10 of `level`, each level weighing the same, or why there is no fit.
 
     R² is that of the levels' shares, as in the paper. The interval holds the levels fixed.
     """
     from statsmodels.regression.linear_model import WLS
 
-    outcome, log_level = verdicts["extractable"].astype(float), np.log10(level.astype(float))
+    outcome, log_level = verdicts["extractable"].astype(float), np.log10(verdicts[level].astype(float))
     shares = outcome.groupby(log_level).mean()
     if len(shares) < 2:
-        return f"there is only one level of {law}"
+        return "there is only one level"
     if outcome.nunique() < 2:
         return f"{'everything' if outcome.iloc[0] else 'nothing'} is extractable"
     if verdicts["passage"].nunique() < FEWEST_PASSAGES:
@@ -71,8 +85,7 @@ def fit_law(verdicts: pd.DataFrame, law: str, level: pd.Series) -> dict[str, flo
     # Where the line runs through every verdict, the data say nothing of its error.
     lower, upper = fit.conf_int()[1] if fit.cov_params()[1, 1] > 1e-18 else (np.nan, np.nan)
     r2 = np.corrcoef(shares.index, shares)[0, 1] ** 2 if len(shares) > 2 and shares.std() > 0 else np.nan
-    values = [law, fit.params[1], lower, upper, r2, len(shares)]
-    return dict(zip(FIT_COLUMNS, values, strict=True)) | {"intercept": fit.params[0]}
+    return LawFit(fit.params[1], fit.params[0], r2, lower, upper, len(shares))
 
 
 def fit_joint(verdicts: pd.DataFrame, terms: Sequence[str]) -> pd.DataFrame | str:

@@ -1,0 +1,34 @@
+"""Puts numbers into words, the same way in every report."""
+
+import math
+
+ROUNDING_ERROR = 1e-12  # Anything smaller is what floating point leaves of an exact zero.
+
+
+def format_number(value: float, spec: str = ".3g") -> str:
+    """Formats a number, showing rounding error such as 1e-16 as zero."""
+    return format(0.0 if abs(value) < ROUNDING_ERROR else value, spec)
+
+
+def format_interval(
+    value: float, lower: float, upper: float, spec: str = ".3g", *, unit: str = "", detail: str = ""
+) -> str:
+    """Puts an estimate and its 95% interval into words.
+
+    `spec` formats all three numbers, `unit` follows the estimate, and `detail` ends the bracket. An end that is NaN
+    means that the data give no interval.
+
+    >>> format_interval(0.21, 0.15, 0.27, unit="nats per token", detail="3 seeds")
+    '0.21 nats per token (95% interval 0.15 to 0.27; 3 seeds)'
+    """
+    if math.isnan(lower) or math.isnan(upper):
+        interval = "too little data for an interval"
+    else:
+        interval = f"95% interval {format_number(lower, spec)} to {format_number(upper, spec)}"
+    estimate = f"{format_number(value, spec)} {unit}".rstrip()
+    return f"{estimate} ({interval}; {detail})" if detail else f"{estimate} ({interval})"
+
+
+def format_range(low: float, high: float, spec: str = ".3g") -> str:
+    """Returns "1 to 3", or just "3" where both ends read the same."""
+    return " to ".join(dict.fromkeys(format_number(end, spec) for end in (low, high)))

@@ -1,0 +1,74 @@
+"""Small statistics that several estimators share: a mean's variance and interval, and a line in log10."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
+
+UPPER_QUANTILE = 0.975  # Of every two-sided 95% interval.
+
+
+def cluster_errors(values: ArrayLike, clusters: ArrayLike) -> pd.DataFrame:
+    """Returns each cluster's part in the sampling error of the mean of each column of `values`.
+
+    The result has a row for each cluster, and its squares add up to the cluster-robust variance. They carry Bell and
+    McCaffrey's (2002) correction, which is G / (G - 1) for G equal clusters. A single cluster gives NaN.
+    """
+    table = pd.DataFrame(np.asarray(values, float))
+    groups = ((table - table.mean()) / len(table)).groupby(np.asarray(clusters))
+    rest = 1 - groups.size() / len(table)
+    return groups.sum().div(np.sqrt(rest.where(rest > 0)), axis=0)
+
+
+def clustered_variance(values: ArrayLike, clusters: ArrayLike) -> np.ndarray:
+    """Returns the cluster-robust variance of the mean over the first axis: one number, or one for each column."""
+    return (cluster_errors(values, clusters).to_numpy() ** 2).sum(axis=0).reshape(np.shape(values)[1:])
+
+
+def t_margin(variance: ArrayLike, dof: ArrayLike) -> np.ndarray:
+    """Returns half the width of Student's 95% interval."""
+    return special.stdtrit(dof, UPPER_QUANTILE) * np.sqrt(variance)
+
+
+def mean_interval(values: ArrayLike) -> pd.Series:
+    """Returns the `mean` of independent values, with the `lower` and `upper` end of its 95% t interval.
+
+    The ends are NaN for a single value.
+    """
+    sample = pd.Series(np.asarray(values, float))
+    mean, margin = sample.mean(), t_margin(sample.sem() ** 2, len(sample) - 1)
+    return pd.Series({"mean": mean, "lower": mean - margin, "upper": mean + margin})
+
+
+@dataclass(frozen=True)
+class Line:
+    """A least-squares line in log10 of a level."""
+
+    slope: float  # Per 10x.
+    intercept: float
+    r2: float  # NaN for two points, or a constant.
+
+    def at(self, levels: ArrayLike) -> np.ndarray:
+        """Returns the line's height at each level."""
+        return self.intercept + self.slope * np.log10(np.asarray(levels, float))
+
+
+def slope_weights(levels: ArrayLike) -> np.ndarray:
+    """Returns the weights whose product with the values at `levels` is their least-squares slope per 10x."""
+    x = np.log10(np.asarray(levels, float))
+    return (x - x.mean()) / (x.var() * len(x))
+
+
+def height_weights(levels: ArrayLike, at: float) -> np.ndarray:
+    """Returns the weights whose product with the values at `levels` is their line's height at the level `at`."""
+    x = np.log10(np.asarray(levels, float))
+    return 1 / len(x) + slope_weights(levels) * (np.log10(at) - x.mean())
+
+
+def fit_line(levels: ArrayLike, values: ArrayLike) -> Line:
+    """Fits `values` against log10 of `levels`, of which at least two differ."""
+    x, y = np.log10(np.asarray(levels, float)), np.asarray(values, float)
+    r2 = np.corrcoef(x, y)[0, 1] ** 2 if len(y) > 2 and np.ptp(y) > 0 else np.nan
+    return Line(float(slope_weights(levels) @ y), float(height_weights(levels, 1) @ y), float(r2))
