@@ -7,8 +7,8 @@ from itertools import combinations
 
 import pandas as pd
 
-from rotelab.cli.finished import FinishedRun, find_folders, label, open_runs, varying
 from rotelab.cli.job import Job
+from rotelab.comparison.settings import label, seeds_of, settings_of, varying
 from rotelab.errors import InputError, require
 from rotelab.extraction.analysis import LAWS, at_last_step
 from rotelab.report import comparison
@@ -20,6 +20,7 @@ from rotelab.stats.laws import with_levels
 from rotelab.stats.reading import QUANTITIES
 from rotelab.stats.scaling import Point, share_point
 from rotelab.storage.cache import digest
+from rotelab.storage.finished import FinishedRun, find_folders, open_runs
 
 SIZE_KEYS = ("model.name", "model.size", "model.path", "model.width", "model.layers", "model.heads", "others")
 # Each law's own settings, and the metric that holds its level.
@@ -48,7 +49,7 @@ class Profiled:
     def point(self, quantity: str, level: float) -> Point:
         rows = _rows_of(self.run)
         errors = self.overall.errors[quantity].rename(lambda sequence: f"{rows} {sequence}")
-        return Point(level, self.overall.values[quantity], errors, self.run.seeds)
+        return Point(level, self.overall.values[quantity], errors, seeds_of(self.run))
 
 
 def run(config: CompareConfig, job: Job) -> Result:
@@ -63,7 +64,7 @@ def run(config: CompareConfig, job: Job) -> Result:
     for each in found:
         if each.command not in ("profile", "estimate", "extract"):
             notes += [f"{each.folder} is a run of {each.command}, and is left out."] * (each.command != "compare")
-        elif (same := runs.setdefault(digest([each.settings, each.seeds]), each)) is not each:
+        elif (same := runs.setdefault(digest([settings_of(each), seeds_of(each)]), each)) is not each:
             notes.append(f"{each.folder} repeats {same.folder}, and is left out.")
     require(len(runs) > 1, f"compare needs two different runs of profile, estimate or extract, and found {len(runs)}")
 
@@ -78,22 +79,22 @@ def run(config: CompareConfig, job: Job) -> Result:
         tables = [(label(each, keys) or "all", _main_verdicts(each)) for each in extractions]
         results += comparison.extraction_overlays(tables)
 
-    keys, seeds = varying(list(runs.values())), len({each.seeds for each in runs.values()})
+    keys, seeds = varying(list(runs.values())), len({seeds_of(each) for each in runs.values()})
     what = ", ".join([*keys[:6], *["and more"] * (len(keys) > 6), *["the seeds"] * (seeds > 1)])
     opening = Result(
         findings=[f"{len(runs)} runs are compared. They differ in {what}."],
         notes=notes,
         provenance={"runs": {str(each.folder): each.summary["name"] for each in runs.values()}},
-        inputs=[("panel", each.run.folder / "panel.parquet") for each in profiles],
+        inputs=[("panel", each.run.folder / "panel.parquet") for each in profiles if each.run.folder],
     )
     return opening + results
 
 
 def _rows_of(run: FinishedRun) -> str:
     """Equal for runs whose sequence and passage numbers mean the same rows."""
-    sampler = {key: value for key, value in run.settings.items() if key.startswith("sampler.")}
-    sample = [sampler, run.seeds[2]] if run.command == "extract" else None
-    return digest([run.summary["provenance"].get("corpus"), run.seeds[1], sample])
+    sampler = {key: value for key, value in settings_of(run).items() if key.startswith("sampler.")}
+    sample = [sampler, seeds_of(run)[2]] if run.command == "extract" else None
+    return digest([run.summary["provenance"].get("corpus"), seeds_of(run)[1], sample])
 
 
 def _others(runs: Sequence[FinishedRun], own: Sequence[str]) -> Callable[[FinishedRun], str]:
@@ -129,20 +130,20 @@ def _extraction_points(runs: list[FinishedRun]) -> Points:
             verdicts = trained if law == "size" else main
             key = law, "extractable", _others(runs, SIZE_KEYS if law == "size" else ())(each)
             for level, chosen in with_levels(verdicts, column).groupby(column):
-                points[key].append(share_point(chosen, float(level), rows, each.seeds))
+                points[key].append(share_point(chosen, float(level), rows, seeds_of(each)))
         if "trainer.lr" in varying(runs):
             key = "learning_rate", "extractable", _others(runs, ["trainer.lr"])(each)
-            points[key].append(share_point(main, each.config["trainer"]["lr"], rows, each.seeds))
+            points[key].append(share_point(main, each.config["trainer"]["lr"], rows, seeds_of(each)))
     return {key: own for key, own in points.items() if len({point.level for point in own}) > 1}
 
 
 def _profile_results(profiles: list[Profiled], config: CompareConfig) -> Result:
     runs = [each.run for each in profiles]
-    keys, several = varying(runs), len({run.seeds for run in runs}) > 1
+    keys, several = varying(runs), len({seeds_of(run) for run in runs}) > 1
     settings: dict[str, list[Profiled]] = defaultdict(list)
     for each in sorted(profiles, key=lambda each: each.run.summary["metrics"].get("parameters", 0)):
         # Seeds are averaged, unless they are all that varies.
-        settings[label(each.run, keys) or f"seeds {each.run.seeds}"].append(each)
+        settings[label(each.run, keys) or f"seeds {seeds_of(each.run)}"].append(each)
     halves = {name: _mean([each.halves for each in own]) for name, own in settings.items()}
 
     results = comparison.profile_overlays({name: [each.estimate for each in own] for name, own in settings.items()})
@@ -151,7 +152,7 @@ def _profile_results(profiles: list[Profiled], config: CompareConfig) -> Result:
         pd.DataFrame(pairs, columns=["first", "second", "correlation", "lower", "upper"])
     )
     names = {
-        id(each): name + f", seeds {each.run.seeds}" * (several and bool(keys))
+        id(each): name + f", seeds {seeds_of(each.run)}" * (several and bool(keys))
         for name in settings
         for each in settings[name]
     }

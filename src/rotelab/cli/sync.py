@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from rotelab.cli.finished import find_folders, open_runs
 from rotelab.report.tracking import SENT, tracking
 from rotelab.settings.commands import SyncConfig
 from rotelab.settings.tracker import TrackerConfig
+from rotelab.storage.finished import find_folders, open_runs
 
 
 def run(config: SyncConfig) -> None:
     """Logs each folder anew. `wandb sync` looks for artifacts where they were made, and omits those that moved."""
     runs, notes = open_runs(find_folders(str(config.runs)))
     for each in runs:
+        assert each.folder
         mark = each.folder / SENT
         if mark.exists():
             notes.append(f"{each.folder} was sent before, as {mark.read_text(encoding='utf-8')}.")

@@ -154,10 +154,8 @@ def _variant_curves(
 
 def _rates(trained: pd.DataFrame, held_out: pd.DataFrame, laws: list[str]) -> pd.DataFrame:
     parts = []
-    for table, levels in [
-        (trained, {"overall": None} | {law: LAWS[law] for law in laws}),
-        (held_out, {"held_out": None}),
-    ]:
+    columns: list[dict[str, str | None]] = [{"overall": None, **{law: LAWS[law] for law in laws}}, {"held_out": None}]
+    for table, levels in zip([trained, held_out], columns, strict=True):
         for (model, step), tries in table.groupby(["model", "step"], dropna=False, sort=False):
             for by, column in levels.items():
                 if column is None or tries[column].notna().any():

@@ -1,0 +1,62 @@
+"""Finished runs, read back from their folders or held in memory."""
+
+import glob
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from rotelab.errors import InputError, require
+from rotelab.storage.folders import is_finished, read_config, read_summary
+from rotelab.storage.tables import read_table
+
+
+@dataclass(frozen=True, eq=False)
+class FinishedRun:
+    """A run's settings, summary and tables. `config` and `summary` are laid out as config.yaml and summary.json are."""
+
+    name: str  # For messages. A folder's is its path.
+    config: Mapping[str, Any]
+    summary: Mapping[str, Any]
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict, repr=False)
+    folder: Path | None = None  # Holds the tables that are not in memory.
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Reads a finished folder. Its tables are read when they are asked for."""
+        summary = read_summary(folder)
+        return cls(str(folder), read_config(folder), summary, folder=folder)
+
+    @property
+    def command(self) -> str:
+        """The command that made the run, such as `profile`."""
+        return self.summary["command"]
+
+    def table(self, name: str) -> pd.DataFrame:
+        """Returns one of the run's tables, by its file's name without the ending."""
+        if name in self.tables:
+            return self.tables[name]
+        if self.folder is None:
+            raise InputError(f"{self.name} has no {name} table")
+        return read_table(self.folder / f"{name}.parquet", [])
+
+
+def find_folders(pattern: str) -> list[Path]:
+    """Returns the runs' folders that a path or glob names. A sweep's folder stands for its jobs' folders."""
+    named = Path(pattern).expanduser()
+    matches = [named] if named.is_dir() else sorted(map(Path, glob.glob(str(named), recursive=True)))  # noqa: PTH207
+    folders = [
+        config.parent.resolve()
+        for match in matches
+        for config in list(match.glob("config.yaml")) or sorted(match.glob("*/config.yaml"))
+    ]
+    require(folders, f"no run's folder matches {pattern}")
+    return list(dict.fromkeys(folders))
+
+
+def open_runs(folders: Sequence[Path]) -> tuple[list[FinishedRun], list[str]]:
+    """Returns the finished runs, and a note for each of the other folders."""
+    notes = [f"{folder} did not finish, and is left out." for folder in folders if not is_finished(folder)]
+    return [FinishedRun.open(folder) for folder in folders if is_finished(folder)], notes
