@@ -1,6 +1,6 @@
 # What every command shares. The keys and their meanings are in src/rotelab/settings/.
 defaults:
-  - tracker: offline
+  - tracker: auto
   - _self_
   - override hydra/job_logging: none
 
@@ -26,6 +26,9 @@ hydra:
     name: rotelab
   # Hydra says which job it is launching. Other libraries speak only to warn.
   hydra_logging:
+    formatters:
+      simple:
+        class: rotelab.terminal.OneLineFormatter
     root:
       level: WARNING
     loggers:

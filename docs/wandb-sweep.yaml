@@ -1,5 +1,7 @@
 # wandb sweep docs/wandb-sweep.yaml, and then wandb agent with the id that it prints.
 name: rotelab-size-and-rate
+# Under an agent, W&B ignores tracker.project and tracker.entity, so set them here.
+project: rotelab
 program: rotelab
 method: grid
 metric:

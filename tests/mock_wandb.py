@@ -24,6 +24,7 @@ class MockWandb(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs, self.artifacts, self.files, self.streams = {}, {}, {}, {}
         self.used, self.views, self.unknown = [], [], []
+        self.requests = 0
         self.lost = False  # If set, everything after the start of a run gets a 500.
 
     def __enter__(self):
@@ -69,7 +70,8 @@ class MockWandb(ThreadingHTTPServer):
         name = given["artifactcollectionname"]
         known = name in self.artifacts
         entry = self.artifacts.setdefault(name, {"type": given["artifacttypename"], "runs": [], "files": [], **given})
-        entry["runs"] += [given["runname"]] if given.get("runname") else []
+        if given.get("runname") and not entry["runs"]:  # As on the real server, only the first run lists it.
+            entry["runs"].append(given["runname"])
         artifact = {
             "id": name,
             "state": "COMMITTED" if known else "PENDING",
@@ -102,12 +104,30 @@ class MockWandb(ThreadingHTTPServer):
     def on_runs(self, given):
         group = json.loads(given["filters"])["group"]
         names = [name for name, run in self.runs.items() if run.get("groupname") == group]
-        nodes = [{"id": name, "name": name, "state": "finished", "projectId": "1", "sweepName": None} for name in names]
+        shared = {"state": "finished", "projectId": "1", "sweepName": None, "config": "{}", "systemMetrics": "{}"}
+        nodes = [
+            {"id": name, "name": name, "summaryMetrics": json.dumps(self.summary(name)), **shared} for name in names
+        ]
         return {"project": {**PROJECT, "runCount": len(nodes), "readOnly": False, "runs": connection(nodes)}}
 
     def on_runoutputartifacts(self, given):
         names = [name for name, entry in self.artifacts.items() if given["run"] in entry["runs"]]
         return {"project": {"run": {"artifacts": connection(list(map(self.artifact, names)))}}}
+
+    def on_artifactmembershipbyname(self, given):
+        name = given["name"].partition(":")[0]
+        if name not in self.artifacts:
+            return {"project": {"artifactCollectionMembership": None}}
+        membership = {
+            "__typename": "ArtifactCollectionMembership",
+            "id": name,
+            "versionIndex": 0,
+            "createdAt": WHEN,
+            "aliases": [],
+            "artifactCollection": self.artifact(name)["artifactSequence"],
+            "artifact": self.artifact(name),
+        }
+        return {"project": {"artifactCollectionMembership": membership}}
 
     def on_fetchartifactmanifest(self, given):
         return {"artifact": {"currentManifest": {"file": {"directUrl": self.address(given["id"], "manifest")}}}}
@@ -124,10 +144,18 @@ class MockWandb(ThreadingHTTPServer):
         self.views.append(json.loads(given["spec"]))
         return {"upsertView": {"view": {"id": "v", "name": given["name"]}, "inserted": True}}
 
+    def streamed(self, run, name):
+        chunks = (request.get("files", {}).get(name, {}).get("content", []) for request in self.streams.get(run, []))
+        return [json.loads(line) for chunk in chunks for line in chunk]
+
+    def summary(self, run):
+        return [{}, *self.streamed(run, "wandb-summary.json")][-1]
+
     def artifact(self, name):
         entry = self.artifacts[name]
         return {
-            **dict.fromkeys(["description", "metadata", "historyStep", "commitHash", "updatedAt"]),
+            **dict.fromkeys(["description", "historyStep", "commitHash", "updatedAt"]),
+            "metadata": entry.get("metadata"),
             "__typename": "Artifact",
             "id": name,
             "versionIndex": 0,
@@ -174,6 +202,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         content = self.body()
+        self.server.requests += 1
         if self.server.lost and self.server.runs:
             return self.send(500)
         if self.path.endswith("/file_stream"):

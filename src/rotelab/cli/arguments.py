@@ -2,30 +2,22 @@
 
 import os
 import re
+from collections.abc import Collection, Mapping
+from itertools import pairwise, product
+from pathlib import Path
+from typing import Any
 
 from rotelab.errors import require
+from rotelab.storage.inputs import PATH_KEYS
 
-FLAGS_WITH_VALUE = {
-    "--cfg",
-    "-c",
-    "--package",
-    "-p",
-    "--config-dir",
-    "-cd",
-    "--config-name",
-    "-cn",
-    "--info",
-    "-i",
-}
+FLAGS_WITH_VALUE = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--config-name", "-cn", "--info", "-i"}
 # Their values are taken as they stand. Those of PATHS are split at commas in a sweep.
 LITERALS = {"out", "cache", "runs", "group", "text", "tracker.name", "tracker.group"}
-PATHS = {"panel", "index", "pilot", "model.path", "control"} | {
-    f"corpus.{key}" for key in ("path", "order", "held_out", "validation", "tokenizer", "column")
-}
+PATHS = PATH_KEYS | {"corpus.column"}
 
 
-def for_hydra(arguments: list[str]) -> list[str]:
-    """Flags go first, since Hydra takes overrides only in one unbroken run."""
+def for_hydra(arguments: list[str], command: str) -> list[str]:
+    """Returns the line for Hydra. Flags go first, since Hydra takes overrides only in one unbroken run."""
     flags: list[str] = []
     overrides: list[str] = []
     for at, argument in enumerate(arguments):
@@ -34,8 +26,58 @@ def for_hydra(arguments: list[str]) -> list[str]:
     sweep = bool({"-m", "--multirun"} & set(flags))
     shown = {"--cfg", "-c", "--info", "-i"} & set(flags)
     require(not (sweep and shown), f"{''.join(shown)} shows one job: leave out -m, and give each key one value")
-    completing = bool({"-sc", "--shell-completion"} & set(flags))
-    return flags + (overrides if completing else [_override(text, sweep) for text in overrides])
+    if {"-sc", "--shell-completion"} & set(flags):
+        return flags + overrides
+    overrides = [_override(text, sweep) for text in overrides]
+    words = [word for flag in flags for word in flag.split("=", 1)]
+    folders = [folder for flag, folder in pairwise(words) if flag in ("--config-dir", "-cd")]
+    if folders or any("custom" in text for text in overrides):  # Composing takes time, and no shipped config is custom.
+        jobs = _jobs(command, overrides, folders)
+        overrides = [_as_argument(text, jobs) for text in overrides]
+    return flags + overrides
+
+
+def _jobs(command: str, overrides: list[str], folders: list[str]) -> list[Any]:
+    """A config for each choice of groups that the line makes, with no other setting applied."""
+    from hydra import compose, initialize_config_module
+    from hydra.core.global_hydra import GlobalHydra
+
+    with initialize_config_module("rotelab.conf", version_base="1.3"):
+        paths = [Path(folder).absolute() for folder in folders]
+        search = f"hydra.searchpath=[{','.join(_quoted(f'file://{path}', interpolate=False) for path in paths)}]"
+        groups = {
+            *GlobalHydra.instance().config_loader().list_groups(""),
+            *(p.name for f in paths for p in f.glob("*/")),
+        }
+        choices = product(*choices_of(overrides, groups))
+        return [compose(command, [*line, search], return_hydra_config=True) for line in choices]
+
+
+def choices_of(overrides: list[str], groups: Collection[str]) -> list[list[str]]:
+    """For each of these groups that a line sets, an override for each option that it takes."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    parsed = OverridesParser.create().parse_overrides([text for text in overrides if text.partition("=")[0] in groups])
+    return [
+        [f"{choice.key_or_group}={option}" for option in choice.sweep_string_iterator()]
+        if choice.is_discrete_sweep()
+        else [str(choice.input_line)]
+        for choice in parsed
+    ]
+
+
+def _as_argument(text: str, jobs: list[Any]) -> str:
+    """Makes a key an argument of its group's plug-in, if that group is custom in every job and lacks the key."""
+    if not (match := re.match(r"(\w+)\.(\w+)(.*)", text, re.DOTALL)):
+        return text
+    group, key, rest = match.groups()
+    for job in jobs:
+        node = job.get(group)
+        if not isinstance(node, Mapping) or "arguments" not in node or (key != "arguments" and key in node.keys()):  # noqa: SIM118
+            return text
+        if job.hydra.runtime.choices.get(group) != "custom" and not node.get("_target_"):
+            return text
+    return f"++{text}" if key == "arguments" else f"++{group}.arguments.{key}{rest}"
 
 
 def _override(text: str, sweep: bool) -> str:

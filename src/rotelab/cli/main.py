@@ -2,10 +2,10 @@
 
 import atexit
 import gc
-import io
 import os
 import signal
 import sys
+import traceback
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,19 @@ import rotelab.conf
 from rotelab.cli.arguments import for_hydra
 from rotelab.cli.catalog import COMMANDS
 from rotelab.errors import require
+from rotelab.terminal import escape_output
 
 INTERRUPTED, TERMINATED = 130, 143
 HELP = {"-h", "--help"}
 
 
 def main() -> None:
+    """Runs the command line."""
     atexit.register(gc.freeze)  # A last collection of all that the libraries hold would take half a second.
     # As an exception, the signal lets the job write what it has scored.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Findings may quote text that the terminal lacks.
+    escape_output()
+    sys.excepthook = traceback.print_exception  # Without colours, which would be escaped.
     try:
         _dispatch(sys.argv[1:])
     except KeyboardInterrupt:
@@ -69,7 +71,7 @@ def _dispatch(arguments: list[str]) -> None:
     from rotelab.cli.schemas import register_schemas
 
     register_schemas()
-    sys.argv = ["rotelab", *for_hydra(arguments[1:])]
+    sys.argv = ["rotelab", *for_hydra(arguments[1:], command)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors to us.
     hydra.main(config_path="pkg://rotelab.conf", config_name=command, version_base="1.3")(_task)()
 

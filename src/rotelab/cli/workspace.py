@@ -5,4 +5,5 @@ from rotelab.settings.commands import CommandConfig
 
 
 def run(config: CommandConfig) -> None:
+    """Saves a W&B view of the standard charts."""
     print(f"Workspace: {save_workspace(config.tracker)}")

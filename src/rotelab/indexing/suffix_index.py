@@ -15,6 +15,7 @@ from rotelab.data.sequences import as_array, as_ids
 from rotelab.errors import InputError, require
 from rotelab.progress import progress
 from rotelab.storage.cache import read_json, write_json
+from rotelab.storage.claims import Claim, claim
 from rotelab.storage.limits import require_memory
 
 FORMAT = 1
@@ -22,7 +23,8 @@ BOUNDARY = -1
 BLOCK_TOKENS = 1 << 18
 SHARD_TOKENS = 1 << 25
 SMALLEST_SHARD = 1 << 18  # Down to this size, a corpus is shared out so that every worker has a shard.
-WORKERS = min(4, os.cpu_count() or 1)  # Each needs some 20 bytes a token of its shard.
+WORKERS = min(4, os.cpu_count() or 1)  # Each needs some 20 bytes per token of its shard.
+FILES = ("index.json", "text.bin", "ends.npy", "shard[0-9]*.npy")
 BYTES_A_TOKEN = 10  # Its id and its place among the suffixes.
 REACH = 1024  # How far past its end a shard's suffixes are sorted. Longer queries are checked one by one.
 
@@ -33,7 +35,7 @@ Blocks = Callable[[], Iterable[np.ndarray]]  # The corpus in pieces, with BOUNDA
 class SuffixIndex:
     """Matches are by token, may overlap (7 7 occurs three times in 7 7 7 7), and never span two documents.
 
-    `text` holds each id plus one, so that 0 can end a document, and is big-endian, so that runs of ids
+    `text` holds each id plus one, so that 0 can end a document, and is big-endian, so that n-grams
     compare as byte strings do. A shard sorts the suffixes that start in one stretch of it. No document
     has to fit a shard, and a count is the sum of the shards' counts.
     """
@@ -47,7 +49,7 @@ class SuffixIndex:
     def build(
         cls, documents: Iterable[Any], folder: str | Path | None = None, shard_tokens: int = SHARD_TOKENS
     ) -> "SuffixIndex":
-        """From arrays of ids. With a `folder`, it is written there as it is built, and memory-mapped."""
+        """Builds an index of arrays of ids. With a `folder`, it is written there as it is built, and memory-mapped."""
         checked = [as_ids(document) for document in documents]
         require(all(not len(ids) or ids.min() >= 0 for ids in checked), "token ids cannot be negative")
         if folder is None:
@@ -72,10 +74,25 @@ class SuffixIndex:
     def from_blocks(
         cls, blocks: Blocks, folder: Path | None, shard_tokens: int = SHARD_TOKENS, about: dict[str, Any] | None = None
     ) -> "SuffixIndex":
+        """Builds an index of a corpus that is read in pieces. No file in `folder` is overwritten but its own."""
         require(1 <= shard_tokens <= 1 << 28, f"shard_tokens must be from 1 to 2^28, not {shard_tokens}")
-        if folder:
+        if folder is None:
+            return cls._sorted(blocks, None, shard_tokens, about)
+
+        def check(claimed: Claim) -> None:
             require(not (folder / "index.json").exists(), f"{folder} already holds an index")
-            folder.mkdir(parents=True, exist_ok=True)
+            claimed.require_free(FILES)
+
+        with claim(folder, check, finished_by="index.json") as claimed:
+            cls._sorted(blocks, claimed.scratch, shard_tokens, about)
+            files = sorted(claimed.scratch.iterdir(), key=lambda path: path.name == "index.json")
+            claimed.publish({path.name: path.rename for path in files})
+        return cls.load(folder)
+
+    @classmethod
+    def _sorted(
+        cls, blocks: Blocks, folder: Path | None, shard_tokens: int, about: dict[str, Any] | None
+    ) -> "SuffixIndex":
         text, ends = _write_text(blocks, folder)
         size = len(text) - REACH
         # Small shards sort faster, as they stay in the processor's cache, but each adds to every count.
@@ -98,6 +115,7 @@ class SuffixIndex:
 
     @classmethod
     def load(cls, folder: str | Path) -> "SuffixIndex":
+        """Opens an index that was built in a folder, without reading it into memory."""
         folder = Path(folder)
         require((folder / "index.json").is_file(), f"{folder} holds no index: make one with `rotelab index`")
         layout = read_json(folder / "index.json")
@@ -113,17 +131,20 @@ class SuffixIndex:
 
     @property
     def tokens(self) -> int:
+        """The number of tokens in all documents."""
         return len(self.text) - REACH - len(self.ends)
 
     @property
     def starts(self) -> np.ndarray:
+        """The position of each document's first token."""
         return np.concatenate([[0], self.ends + 1])[:-1]
 
     def count(self, ids: Any) -> int:
+        """Counts the occurrences of one sequence of ids."""
         return int(self.count_many(as_ids(ids)[None])[0])
 
     def count_many(self, rows: Any) -> np.ndarray:
-        """Rows may differ in length."""
+        """Counts the occurrences of each sequence. They may differ in length."""
         if isinstance(rows, list | tuple) and len(set(lengths := [len(row) for row in rows])) != 1:
             counts = np.zeros(len(rows), np.int64)
             for length in set(lengths):
@@ -139,19 +160,20 @@ class SuffixIndex:
         """Where each occurrence starts in `text`, ascending."""
         ids = as_ids(ids)
         ranges = self._ranges(ids[None, :REACH])
-        found = np.sort(
+        starts = np.sort(
             np.concatenate([[], *(start + shard[a[0] : b[0]] for start, shard, a, b in ranges)]).astype(int)
         )
         if len(ids) <= REACH:
-            return found
-        whole = [ids.min() >= 0 and np.array_equal(self.text[at : at + len(ids)], ids + np.int64(1)) for at in found]
-        return found[np.array(whole, bool)]
+            return starts
+        whole = [ids.min() >= 0 and np.array_equal(self.text[at : at + len(ids)], ids + np.int64(1)) for at in starts]
+        return starts[np.array(whole, bool)]
 
     def locate(self, ids: Any) -> np.ndarray:
         """A row for each occurrence: its document and its offset there, both from 0."""
         return np.column_stack(self.place(self.positions(ids)))
 
     def place(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The document of each position in `text`, and its offset there."""
         document = np.searchsorted(self.ends, positions)
         return document, positions - np.where(document > 0, self.ends[document - 1] + 1, 0)
 
@@ -159,16 +181,16 @@ class SuffixIndex:
         """The ids from each position on, with BOUNDARY where a document ends."""
         return self.text.take(positions[:, None] + np.arange(length), mode="clip").astype(np.int64) - 1
 
-    def _ranges(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
-        """For each shard, its start and the run of its suffixes that begin with each row."""
-        require(rows.shape[1], "a query needs at least one token")
-        symbols = rows.astype(self.text.dtype, order="C")
+    def _ranges(self, sequences: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """For each shard, its start and the range of its suffixes that begin with each query."""
+        require(sequences.shape[1], "a query needs at least one token")
+        symbols = sequences.astype(self.text.dtype, order="C")
         symbols += 1
         # An id that the text's type cannot hold occurs nowhere, and must not wrap round to one that does.
-        limit, possible = np.iinfo(symbols.dtype).max, np.arange(len(rows))
-        if rows.size and (rows.min() < 0 or rows.max() >= limit):
-            possible = np.flatnonzero((rows.min(axis=1) >= 0) & (rows.max(axis=1) < limit))
-        queries = symbols.view(f"S{symbols.itemsize * rows.shape[1]}")[:, 0]
+        limit, possible = np.iinfo(symbols.dtype).max, np.arange(len(sequences))
+        if sequences.size and (sequences.min() < 0 or sequences.max() >= limit):
+            possible = np.flatnonzero((sequences.min(axis=1) >= 0) & (sequences.max(axis=1) < limit))
+        queries = symbols.view(f"S{symbols.itemsize * sequences.shape[1]}")[:, 0]
         # In order, one search finds in the processor's cache most of what the last one read.
         order = possible[np.argsort(queries[possible].astype("S8").view(">u8").astype(np.uint64))]
         queries = queries[order]
@@ -183,13 +205,13 @@ class SuffixIndex:
                 open_ended = open_ended[heads[shard[high[open_ended]]] == queries[open_ended]]
                 high[open_ended] += 1
             high[open_ended] = np.searchsorted(heads, queries[open_ended], "right", sorter=shard)
-            first, last = np.zeros((2, len(rows)), np.int64)
+            first, last = np.zeros((2, len(sequences)), np.int64)
             first[order], last[order] = low, high
             return start, shard, first, last
 
         starts = accumulate(map(len, self.shards), initial=0)
         with ThreadPoolExecutor(WORKERS) as pool:
-            yield from (pool.map if len(rows) > 1000 else map)(search, starts, self.shards)
+            yield from (pool.map if len(sequences) > 1000 else map)(search, starts, self.shards)
 
 
 def _write_text(blocks: Blocks, folder: Path | None) -> tuple[np.ndarray, np.ndarray]:
@@ -209,7 +231,7 @@ def _write_text(blocks: Blocks, folder: Path | None) -> tuple[np.ndarray, np.nda
 
 
 def _sort_suffixes(text: np.ndarray, count: int) -> np.ndarray:
-    """Of the first `count` suffixes. libdivsufsort sorts bytes, so those that start inside a token are dropped."""
+    """Sorts the first `count` suffixes. libdivsufsort sorts bytes, so those that start in a token are dropped."""
     from pydivsufsort.dll import libdivsufsort
 
     # Called directly, so that it works in NumPy's arrays: their huge pages speed up its scattered reads.

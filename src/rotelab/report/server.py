@@ -1,14 +1,17 @@
-"""What needs a W&B server: fetching a group's results, and saving a workspace."""
+"""What needs a W&B server: sending finished folders, fetching a group's results, and saving a workspace."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from rotelab.errors import InputError, require
-from rotelab.report.tracking import quieten_wandb
-from rotelab.settings.tracker import TrackerConfig
+from rotelab.report.tracking import ARTIFACT_KEY, SENT, tracking, wandb_environment
+from rotelab.settings.tracker import PROJECT, TrackerConfig, require_uploads
+from rotelab.storage.finished import FinishedRun
 
-FETCHED = {"settings", "panel", "extraction"}
+FETCHED = ("settings", "panel", "extraction")
 CURVES = {
     "Memorisation": {
         "memorisation/instantaneous": "cohort",
@@ -23,40 +26,81 @@ SCALING = ("instantaneous/effect", "persistent/effect", "residual/effect", "extr
 
 
 @contextmanager
-def _asking(wanted: str) -> Iterator[None]:
-    quieten_wandb()
-    import wandb
+def _asking(wanted: str) -> Iterator[Any]:
+    """Yields the client, and turns its failures into one line."""
+    with wandb_environment():
+        import wandb
 
-    try:
-        yield
-    except InputError:
-        raise
-    except (wandb.Error, ValueError) as error:
-        raise InputError(f"W&B could not {wanted}: {' '.join(str(error).split())[:300]}") from error
-    finally:
-        if not wandb.run:
-            wandb.teardown()
+        try:
+            yield wandb
+        except InputError:
+            raise
+        except (wandb.Error, ValueError) as error:
+            raise InputError(f"W&B could not {wanted}: {' '.join(str(error).split())[:300]}") from error
+        finally:
+            if not wandb.run:
+                wandb.teardown()
+
+
+def send_folder(folder: Path, tracker: TrackerConfig) -> str:
+    """Logs a finished folder as a new run unless it was sent before, and returns a line that says where it is.
+
+    What `tracker` sets wins over the job's own settings, and those over W&B's variables.
+    """
+    require_uploads()
+    mark = folder / SENT
+    if mark.exists():
+        return f"Note: {folder} was sent before, as {mark.read_text(encoding='utf-8')}."
+    run, unset = FinishedRun.open(folder), TrackerConfig()
+    stored = {field.name: run.config.get("tracker", {}).get(field.name) for field in fields(TrackerConfig)}
+    if stored["project"] == PROJECT:
+        stored["project"] = None
+    stored["name"] = stored["name"] or run.summary["name"]
+    given = {key: value for key, value in vars(tracker).items() if value != getattr(unset, key)}
+    chosen = {key: value for key, value in stored.items() if value is not None} | given | {"mode": "online"}
+    with tracking(replace(unset, **chosen).resolved(), run.config, folder, alone=False, required=True) as tracked:
+        if "training" in run.summary["tables"]:
+            for step in run.table("training")[["step", "loss", "lr"]].itertuples(index=False):
+                tracked.log_update(*step)
+        tracked.log_folder(folder)
+    return f"{folder}: {mark.read_text(encoding='utf-8')}"
 
 
 def fetch_group(tracker: TrackerConfig, group: str, folder: Path) -> list[Path]:
-    """A folder for each of the group's runs, with as much as a comparison needs."""
-    import wandb
-
-    folders = []
-    with _asking(f"give the group {group}"):
-        project = f"{tracker.entity}/{tracker.project}" if tracker.entity else tracker.project
-        for run in wandb.Api().runs(project, filters={"group": group}):
+    """Downloads as much of each run in a group as a comparison needs, and returns their folders, inside `folder`."""
+    tracker, folders = tracker.resolved(), []
+    with _asking(f"give the group {group}") as wandb:
+        api = wandb.Api()
+        project = f"{tracker.entity or api.default_entity}/{tracker.project}"
+        for run in api.runs(project, filters={"group": group}, lazy=False):
             folders.append(folder / Path(run.id).name)
-            for artifact in run.logged_artifacts():
-                if artifact.type in FETCHED:
-                    artifact.download(str(folders[-1]))
+            for name in _artifact_names(run):
+                api.artifact(f"{project}/{name}:latest").download(str(folders[-1]))
     require(folders, f"the W&B project {tracker.project} has no runs in the group {group}")
     return folders
 
 
+def _artifact_names(run: Any) -> list[str]:
+    """The run's artifacts to fetch. Where its summary names none, those that it lists, and what they were made from."""
+    names = [run.summary_metrics.get(ARTIFACT_KEY.format(kind)) for kind in FETCHED]
+    if not any(names):
+        for artifact in run.logged_artifacts():
+            names += [artifact.name.partition(":")[0], artifact.metadata.get("made_from")]
+    return [name for name in dict.fromkeys(names) if name and name.rpartition("-")[0] in FETCHED]
+
+
 def save_workspace(tracker: TrackerConfig) -> str:
-    """Returns its address."""
-    import wandb
+    """Saves a view of the standard charts in the project, and returns its address."""
+    require_uploads()
+    tracker = tracker.resolved()
+    with _asking("save the workspace") as wandb:
+        from wandb_workspaces.workspaces import Workspace
+
+        entity = tracker.entity or wandb.Api().default_entity
+        return Workspace(entity, str(tracker.project), name="rotelab", sections=_sections()).save().url
+
+
+def _sections() -> list[Any]:
     from wandb_workspaces import workspaces
     from wandb_workspaces.reports import v2 as panels
 
@@ -75,7 +119,4 @@ def save_workspace(tracker: TrackerConfig) -> str:
         for x in ("parameters", "learning_rate")
         for key in SCALING
     ]
-    sections.append(workspaces.Section(name="Scaling", is_open=True, panels=scaling))
-    with _asking("save the workspace"):
-        entity = tracker.entity or wandb.Api().default_entity
-        return workspaces.Workspace(entity, tracker.project, name="rotelab", sections=sections).save().url
+    return [*sections, workspaces.Section(name="Scaling", is_open=True, panels=scaling)]

@@ -3,24 +3,28 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from rotelab.errors import InputError, require
 from rotelab.report.page import figure_path
 from rotelab.settings.tracker import TrackerConfig
-from rotelab.storage.cache import file_digest, read_json
-from rotelab.storage.folders import flatten
+from rotelab.storage.cache import file_digest
+from rotelab.storage.folders import flatten, read_config, read_summary
+from rotelab.terminal import say
 
 COLUMNS = ("parameters", "non_embedding_parameters", "learning_rate")  # Metrics that are config columns too.
 SMALL_TABLES = ("fits", "validation", "forgetting", "correlations", "prediction")
 MADE_FROM = {"panel": "checkpoints", "profile": "panel", "aggregates": "panel", "extraction": "checkpoints"}
+PRIVATE_KEYS = ("text", "ids")  # Settings that quote the corpus.
+TRAINING_TABLES = {"order", "training", "checkpoints"}
+ARTIFACT_KEY = "artifacts/{}"  # In a run's summary: the name of its artifact of that kind.
 SENT = "wandb/sent"  # In a folder whose run the server has, and holds its address.
 
 
 class Tracking:
-    """Does nothing without a run, or once W&B has failed."""
+    """Logs to a job's W&B run. It does nothing without a run, or once W&B has failed."""
 
     def __init__(self, run: Any = None, passages: bool = False) -> None:
         self.run, self.passages = run, passages
@@ -29,18 +33,20 @@ class Tracking:
 
     @contextmanager
     def surviving(self) -> Iterator[None]:
-        """Its server may vanish, and a scheduler's signal kills its helper process. Neither may stop the job."""
+        """Notes a failure and lets the job go on: the server may vanish, or a signal kill W&B's helper process."""
         try:
             yield
         except Exception as error:
             self.failure = self.failure or " ".join(str(error).split()) or type(error).__name__
 
-    def log_update(self, update: int, loss: float, lr: float) -> None:
+    def log_update(self, step: int, loss: float, lr: float) -> None:
+        """Logs the loss and learning rate of one optimizer step."""
         if self.run and not self.failure:
             with self.surviving():
-                self._log("update", update, {"train/loss": loss, "train/lr": lr})
+                self._log("update", step, {"train/loss": loss, "train/lr": lr})
 
     def log_folder(self, folder: Path, inputs: Sequence[tuple[str, Path]] = ()) -> None:
+        """Logs a finished folder's figures, curves, metrics and files, and the `inputs` that its job read."""
         if self.run and not self.failure:
             with self.surviving():
                 self._log_folder(folder, inputs)
@@ -49,7 +55,7 @@ class Tracking:
         import pandas as pd
         import wandb
 
-        summary = read_json(folder / "summary.json")
+        summary = read_summary(folder)
         media = {f"figures/{name}": wandb.Image(str(figure_path(folder, name))) for name in summary["figures"]}
         for curve in summary["curves"]:
             axis, *keys = curve["columns"]
@@ -63,7 +69,7 @@ class Tracking:
             media[f"tables/{name}"] = wandb.Table(dataframe=pd.read_parquet(folder / f"{name}.parquet"))
         self.run.log(media)
         metrics = summary["metrics"]
-        self.run.summary.update(metrics)
+        self.run.summary.update(metrics | {key: summary[key] for key in ["assumptions"] if key in summary})
         self.run.config.update({key: metrics[key] for key in COLUMNS if key in metrics}, allow_val_change=True)
         self._log_artifacts(folder, summary, inputs)
 
@@ -74,12 +80,15 @@ class Tracking:
         self.run.log({axis: at, **values})
 
     def _log_artifacts(self, folder: Path, summary: dict[str, Any], inputs: Sequence[tuple[str, Path]]) -> None:
-        """Tables go up as files, since a wandb.Table is cut short without a word.
+        """Logs tables as files, since a wandb.Table is cut short without a word.
 
         An artifact is named for its content, so the run that reads one names the same as the run that wrote it.
         """
         names = {}
-        if (folder / "checkpoints.parquet").exists() and summary["command"] != "train":
+        tables = set(summary["tables"])
+        # A summary that lists no files is of the job that wrote the checkpoints if it has only their tables.
+        wrote_checkpoints = "checkpoints" in summary.get("files", ()) or tables <= TRAINING_TABLES
+        if "checkpoints" in tables and not wrote_checkpoints:
             inputs = [*inputs, ("checkpoints", folder / "checkpoints.parquet")]
         for kind, path in inputs:
             artifact = _artifact(kind, [path], {})
@@ -89,13 +98,17 @@ class Tracking:
         files = {name: [f"{name}.parquet"] for name in summary["tables"] if name != "checkpoints" or name not in names}
         files["settings"] = ["config.yaml", "summary.json"]
         files["report"] = ["report.html"]
-        private = {*summary["quoting"], *(["settings"] if summary["command"] == "count" else [])}
+        private = set(summary["quoting"])
+        if any(map(read_config(folder).get, PRIVATE_KEYS)):
+            private |= {"settings", "report"}
         for kind in sorted(files, key=lambda kind: kind != "panel"):
             if self.passages or kind not in private:
                 source = {"made_from": names[MADE_FROM[kind]]} if MADE_FROM.get(kind) in names else {}
                 artifact = _artifact(kind, [folder / name for name in files[kind]], source)
                 names[kind] = artifact.name
                 self.run.log_artifact(artifact)
+                # The server lists an artifact only under the first run that logged it.
+                self.run.summary[ARTIFACT_KEY.format(kind)] = names[kind]
 
 
 def _artifact(kind: str, paths: list[Path], metadata: dict[str, str]) -> Any:
@@ -107,65 +120,99 @@ def _artifact(kind: str, paths: list[Path], metadata: dict[str, str]) -> Any:
     return artifact
 
 
-def quieten_wandb() -> None:
-    os.environ["WANDB_ERROR_REPORTING"] = "false"
-    os.environ.setdefault("WANDB_SILENT", "true")
-    os.environ.setdefault("WANDB_FINISH_TIMEOUT", "600")  # By default it waits for a lost server for ever.
+@contextmanager
+def wandb_environment(**variables: str | None) -> Iterator[None]:
+    """Makes W&B quiet and sets these variables, until the block ends. None unsets one."""
+    # By default it waits for a lost server for ever.
+    defaults = {"WANDB_SILENT": "true", "WANDB_FINISH_TIMEOUT": "600"}
+    quiet = {name: os.environ.get(name, value) for name, value in defaults.items()}
+    changes = {**quiet, "WANDB_ERROR_REPORTING": "false", **variables}
+    before = {name: os.environ.get(name) for name in changes}
+    _set_variables(changes)
+    try:
+        yield
+    finally:
+        _set_variables(before)
+
+
+def _set_variables(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 @contextmanager
 def tracking(
-    tracker: TrackerConfig, command: str, config: Mapping[str, Any], folder: Path, *, required: bool = False
+    tracker: TrackerConfig, config: Mapping[str, Any], folder: Path, *, alone: bool, required: bool = False
 ) -> Iterator[Tracking]:
-    """The run is marked failed if the block raises. Unless the server is `required`, the job goes on without it."""
+    """Opens a job's W&B run, which is marked failed if the block raises.
+
+    Args:
+        tracker: Settings that have been through `TrackerConfig.resolved`.
+        config: The job's settings.
+        folder: The job's folder, where W&B keeps its files.
+        alone: Whether this is the command's only job, which may take the run id that the environment gives.
+        required: Fail without the server. Otherwise the job goes on, and says so.
+    """
     if tracker.mode == "none":
         yield Tracking()
         return
-    quieten_wandb()
-    os.environ["WANDB_DATA_DIR"] = str(folder.resolve() / "wandb" / "data")
-    import wandb
-    from wandb.sdk.lib.import_hooks import unregister_all_post_import_hooks
-
-    def start(online: bool) -> Any:
-        # Its record of the machine would include the command line, which may quote the corpus.
-        quiet: dict[str, Any] = {"disable_git": True, "disable_code": True, "x_disable_meta": True}
-        return wandb.init(
-            mode="online" if online else "offline",
-            project=tracker.project,
-            entity=tracker.entity,
-            name=tracker.name,
-            group=tracker.group,
-            tags=tracker.tags,
-            job_type=command,
-            config={key: value for key, value in flatten(config) if tracker.passages or key not in ("text", "ids")},
-            dir=folder,
-            settings=wandb.Settings(console="off", x_disable_stats=not online, finish_timeout_raises=True, **quiet),
-        )
-
+    inherited = {} if alone else dict.fromkeys(["WANDB_RUN_ID", "WANDB_RESUME"])
     later = f"The results are kept, and `rotelab sync 'runs={folder}'` sends them"
-    try:
-        run = start(tracker.mode == "online")
-    except wandb.Error as error:
-        reason = " ".join(str(error).split())
-        if required or tracker.mode == "offline":
-            raise InputError(f"W&B could not start: {reason}") from error
-        print(f"rotelab: W&B could not start, so this job is offline. {later}. ({reason})", file=sys.stderr)
-        wandb.teardown()
-        run = start(False)
-    # With these, importing torch would write to W&B's helper process, and fail if that had been killed.
-    unregister_all_post_import_hooks()
-    address = None if run.offline else run.url
-    tracked, exit_code = Tracking(run, tracker.passages), 1
-    try:
-        yield tracked
-        exit_code = 0
-    finally:
-        with tracked.surviving():
-            run.finish(exit_code)
-        with tracked.surviving():
+    with wandb_environment(WANDB_DATA_DIR=str(folder.resolve() / "wandb" / "data"), **inherited):
+        import wandb
+        from wandb.sdk.lib.import_hooks import unregister_all_post_import_hooks
+
+        try:
+            run = _start(tracker, config, folder, online=tracker.mode == "online")
+        except wandb.Error as error:
+            reason = " ".join(str(error).split())
             wandb.teardown()
+            if required or tracker.mode == "offline":
+                raise InputError(f"W&B could not start: {reason}") from error
+            say(f"rotelab: W&B could not start, so this job is offline. {later}. ({reason})", file=sys.stderr)
+            run = _start(tracker, config, folder, online=False)
+        # With these, importing torch would write to W&B's helper process, and fail if that had been killed.
+        unregister_all_post_import_hooks()
+        address = None if run.offline else run.url
+        tracked, exit_code = Tracking(run, tracker.passages), 1
+        try:
+            yield tracked
+            exit_code = 0
+        finally:
+            with tracked.surviving():
+                run.finish(exit_code)
+            with tracked.surviving():
+                wandb.teardown()
     if tracked.failure:
         require(not required, f"W&B failed while {folder} was being sent: {tracked.failure}")
-        print(f"rotelab: W&B failed during this job. {later}. ({tracked.failure})", file=sys.stderr)
+        say(f"rotelab: W&B failed during this job. {later}. ({tracked.failure})", file=sys.stderr)
     elif address:
-        (folder / SENT).write_text(address, encoding="utf-8")
+        with suppress(FileExistsError), (folder / SENT).open("x", encoding="utf-8") as mark:
+            mark.write(address)
+
+
+def _start(tracker: TrackerConfig, config: Mapping[str, Any], folder: Path, *, online: bool) -> Any:
+    import wandb
+
+    # In a wandb/ that is there already, W&B would replace its links to the latest run, and delete this file.
+    existing = folder / "wandb"
+    home = existing / "rotelab" if os.path.lexists(existing / "wandb-resume.json") else folder
+    # Its record of the machine would include the command line, which may quote the corpus.
+    quiet: dict[str, Any] = {"disable_git": True, "disable_code": True, "x_disable_meta": True, "console": "off"}
+    return wandb.init(
+        mode="online" if online else "offline",
+        project=tracker.project,
+        entity=tracker.entity,
+        name=tracker.name,
+        group=tracker.group,
+        tags=tracker.tags,
+        job_type=os.environ.get("WANDB_JOB_TYPE") or config.get("command"),
+        config={key: value for key, value in flatten(config) if tracker.passages or key not in PRIVATE_KEYS},
+        dir=home,
+        settings=wandb.Settings(
+            symlink=not existing.exists(), x_disable_stats=not online, finish_timeout_raises=True, **quiet
+        ),
+    )

@@ -98,7 +98,7 @@ def claim(folder: Path, check: Callable[[Claim], None], finished_by: str | None 
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise InputError(f"another job is writing to {folder}: choose another folder") from None
+        raise InputError(f"another job is writing to {folder}: wait for it, or choose another folder") from None
     try:
         check(claimed)  # Another job may have finished meanwhile.
         shutil.rmtree(state / "work", ignore_errors=True)

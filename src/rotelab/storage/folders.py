@@ -1,7 +1,9 @@
 """A results' folder: its settings file, whether it is finished, and which job may write to it."""
 
+import html
 import json
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -116,15 +118,35 @@ def claim_results(folder: Path, config: Mapping[str, Any]) -> Iterator[Claim]:
             )
 
     with claim(folder, check, finished_by=SUMMARY) as claimed:
-        claimed.publish({CONFIG: text_writer(to_yaml(config))}, [CONFIG] if _began(folder, config) else [])
+        is_resumed = _began(folder, config)
+        if is_resumed and not claimed.record:
+            _set_aside_results(folder)
+        claimed.publish({CONFIG: text_writer(to_yaml(config))}, [CONFIG] if is_resumed else [])
         yield claimed
 
 
 def _began(folder: Path, config: Mapping[str, Any]) -> bool:
-    """Whether config.yaml is this very job's, and says nothing that `config` does not.
+    """Whether config.yaml is this very job's, and holds no setting that `config` lacks.
 
     That identifies a job which kept no record, as rotelab 0.1 did not. Its other files are never replaced.
     """
-    stored, now = dict(flatten(read_unedited(folder / CONFIG))), dict(flatten(plain(config)))
-    is_whole = {"command", "out", "seeds.order", "tracker.name"} <= stored.keys()
-    return is_whole and stored.items() <= now.items()
+    stored = read_unedited(folder / CONFIG)
+    keys = dict(flatten(stored)).keys()
+    is_whole = {"command", "out", "seeds.order", "tracker.name"} <= keys <= dict(flatten(config)).keys()
+    return is_whole and stored["out"] == config["out"] and not changed_settings(stored, config)
+
+
+def _set_aside_results(folder: Path) -> None:
+    """Moves into a subfolder the results of a job that wrote its report, but has no summary and no record.
+
+    They are known by being dated between its settings and the report that quotes those. That is too weak to delete by.
+    """
+    config, report = folder / CONFIG, folder / "report.html"
+    page = report.read_bytes().decode(errors="replace") if report.is_file() and not report.is_symlink() else ""
+    if f"<pre>{config.read_text(encoding='utf-8')}</pre>" not in html.unescape(page):
+        return
+    first, last = config.stat().st_mtime, report.stat().st_mtime
+    earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=folder))
+    for path in (*folder.glob("*.parquet"), *folder.glob("figures"), report):
+        if not path.is_symlink() and all(first <= part.lstat().st_mtime <= last for part in (path, *path.glob("*"))):
+            path.rename(earlier / path.name)

@@ -7,7 +7,7 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands each batch's tensors back to the kernel, and faulting them in again took a quarter of scoring."""
+    """Has glibc keep freed memory. Faulting each batch's tensors in again would take a quarter of scoring."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_MMAP_THRESHOLD, 1 << 25)
