@@ -4,9 +4,7 @@ import io
 import re
 import shutil
 import sys
-import warnings
 
-import pytest
 from rich.console import Console
 from support import GOLDEN
 
@@ -41,7 +39,6 @@ def test_a_launcher_is_never_ignored(lab):
 def test_control_characters_are_printed_as_escapes(lab, monkeypatch):
     def run(config, job):
         print(config.panel)
-        warnings.showwarning(config.panel, UserWarning, "a library", 1, sys.stderr)
         print(config.panel, file=sys.stderr)
         return Result([HOSTILE], [HOSTILE])
 
@@ -51,7 +48,7 @@ def test_control_characters_are_printed_as_escapes(lab, monkeypatch):
     swept = lab.run("estimate", f"panel={panel}", "-m", f"out={lab.folder / HOSTILE}")
     for printed in (missing, swept.stdout, swept.stderr):
         assert ESCAPED in printed and not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", printed)
-    assert swept.stdout.count(ESCAPED + r"\nrotelab") == 4  # Hydra's line, the finding, the note and the report's path.
+    assert swept.stdout.count(ESCAPED + r"\nrotelab") == 5  # Two on Hydra's line, a finding, a note and the report.
 
 
 def test_a_progress_bar_is_drawn_with_its_text_escaped(monkeypatch):

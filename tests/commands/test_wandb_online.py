@@ -72,7 +72,7 @@ def test_wandbs_variables_fill_what_the_line_leaves_unset_and_an_agents_run_atta
     before = dict(os.environ)
     lab.run("estimate", PANEL, "tracker=auto", "tracker.tags=[c]")
     sent = server.runs["agents"]
-    assert (sent["modelname"], sent["entityname"], sent["sweep"]) == ("theirs", "lab", "swept")
+    assert (sent["project"], sent["entity"], sent["sweep"]) == ("theirs", "lab", "swept")
     assert sorted(sent["tags"]) == ["a", "b", "c"] and dict(os.environ) == before
 
     monkeypatch.delenv("WANDB_SWEEP_ID")

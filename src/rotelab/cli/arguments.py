@@ -45,10 +45,8 @@ def _jobs(command: str, overrides: list[str], folders: list[str]) -> list[Any]:
     with initialize_config_module("rotelab.conf", version_base="1.3"):
         paths = [Path(folder).absolute() for folder in folders]
         search = f"hydra.searchpath=[{','.join(_quoted(f'file://{path}', interpolate=False) for path in paths)}]"
-        groups = {
-            *GlobalHydra.instance().config_loader().list_groups(""),
-            *(p.name for f in paths for p in f.glob("*/")),
-        }
+        groups = GlobalHydra.instance().config_loader().list_groups("")
+        groups += [group.name for path in paths for group in path.glob("*/")]
         choices = product(*choices_of(overrides, groups))
         return [compose(command, [*line, search], return_hydra_config=True) for line in choices]
 

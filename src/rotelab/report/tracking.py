@@ -116,7 +116,8 @@ def _artifact(kind: str, paths: list[Path], metadata: dict[str, str]) -> Any:
 
     artifact = wandb.Artifact(f"{kind}-{file_digest(paths[-1])[:12]}", type=kind, metadata=metadata)
     for path in paths:
-        artifact.add_file(str(path))
+        # Whatever an input was called, equal content is then one version of one artifact.
+        artifact.add_file(str(path), name=f"{kind}.parquet" if path.suffix in (".parquet", ".pq") else None)
     return artifact
 
 

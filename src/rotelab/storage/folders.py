@@ -114,7 +114,7 @@ def claim_results(folder: Path, config: Mapping[str, Any]) -> Iterator[Claim]:
             left = [name for name in claimed.record if name != CONFIG and os.path.lexists(folder / name)]
             require(
                 not left or (claimed.wrote(CONFIG) and not changed_settings(read_config(folder), config)),
-                f"{folder} holds {', '.join(left[:3])} of an unfinished job with other settings: choose another out=",
+                f"{folder} holds {', '.join(left[:3])} of another command, which could be overwritten: change out=",
             )
 
     with claim(folder, check, finished_by=SUMMARY) as claimed:
