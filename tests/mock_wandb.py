@@ -56,7 +56,9 @@ class MockWandb(ThreadingHTTPServer):
     def on_upsertbucket(self, given):
         name = given.get("name") or given["id"]
         self.runs.setdefault(name, {}).update({key: value for key, value in given.items() if value is not None})
-        bucket = {"id": name, "name": name, "displayName": given.get("displayname"), "project": PROJECT}
+        entity = {"id": "e", "name": self.runs[name].get("entity") or "team"}
+        project = PROJECT | {"name": self.runs[name].get("project") or "uncategorized", "entity": entity}
+        bucket = {"id": name, "name": name, "displayName": given.get("displayname"), "project": project}
         return {"upsertBucket": {"bucket": bucket, "inserted": True, "serverSettings": {"serverMessages": []}}}
 
     def on_createrunfiles(self, given):

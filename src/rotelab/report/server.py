@@ -57,7 +57,8 @@ def send_folder(folder: Path, tracker: TrackerConfig) -> str:
         stored["project"] = None
     stored["name"] = stored["name"] or run.summary["name"]
     given = {key: value for key, value in vars(tracker).items() if value != getattr(unset, key)}
-    chosen = {key: value for key, value in stored.items() if value is not None} | given | {"mode": "online"}
+    chosen: dict[str, Any] = {key: value for key, value in stored.items() if value is not None}
+    chosen |= given | {"mode": "online"}
     with tracking(replace(unset, **chosen).resolved(), run.config, folder, alone=False, required=True) as tracked:
         if "training" in run.summary["tables"]:
             for step in run.table("training")[["step", "loss", "lr"]].itertuples(index=False):

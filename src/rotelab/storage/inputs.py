@@ -91,9 +91,9 @@ def _source_files(target: str) -> list[Path]:
     """The files of a plug-in's module or package, and of the modules beside it that those import."""
     top = re.split("[.:]", target)[0]
     spec = (find_spec(top) or PathFinder.find_spec(top, [str(Path.cwd())])) if top.isidentifier() else None
-    if spec is None or not (places := spec.submodule_search_locations or (spec.has_location and [spec.origin])):
+    if spec is None or not (spec.submodule_search_locations or spec.has_location):
         return []
-    roots = [Path(str(place)) for place in places]
+    roots = [Path(place) for place in spec.submodule_search_locations or [str(spec.origin)]]
     home, files = roots[0].parent, []
     follows_imports = home.name not in ("site-packages", "dist-packages")
     for root in roots:  # The list grows as imports are found.
