@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from rotelab.stats.laws import FIT_COLUMNS, LawFit, fit_joint, fit_law, rates_by, with_levels
+from rotelab.stats.laws import FIT_COLUMNS, fit_law, rates_by, with_levels
+from rotelab.stats.logistic import fit_joint
+from rotelab.stats.scaling import Fit
 
 LAWS = {"size": "parameters", "duplicates": "bucket", "context": "context"}  # The column that holds each one's level.
 VARIANTS = ("beam", "anywhere", "near", "sampling")
@@ -24,7 +26,7 @@ class Law:
     """The extractable share against one level. The first curve is the one that is fitted."""
 
     curves: dict[str, Curve]
-    fit: LawFit | str  # Or why there is none.
+    fit: Fit | str  # Or why there is none.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class ExtractionAnalysis:
     @property
     def fits(self) -> pd.DataFrame:
         """A row for each law that has a fit."""
-        rows = [{"law": name, **vars(law.fit)} for name, law in self.laws.items() if isinstance(law.fit, LawFit)]
+        rows = [{"law": name, **vars(law.fit)} for name, law in self.laws.items() if isinstance(law.fit, Fit)]
         return pd.DataFrame(rows, columns=FIT_COLUMNS)
 
 

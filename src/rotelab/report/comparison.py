@@ -1,161 +1,237 @@
-"""Several runs side by side."""
+"""Describes a comparison of runs in sentences, tables and figures."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from itertools import cycle, product
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from rotelab.extraction.analysis import LAWS, Curve
-from rotelab.report import style
-from rotelab.report.extraction import AXES, law_figure
-from rotelab.report.profile_figures import heat_maps, memorisation_label
-from rotelab.report.result import Exhibit, Result
-from rotelab.stats.estimate import Estimate
-from rotelab.stats.laws import rates_by, with_levels
-from rotelab.stats.reading import levels, oriented
-from rotelab.stats.scaling import Fit, Point, fit_scaling
+from rotelab.comparison import Comparison
+from rotelab.comparison.laws import ScalingLaw
+from rotelab.comparison.profiles import ProfileComparison
+from rotelab.report import comparison_figures as figures
+from rotelab.report.result import ASSUMPTIONS, Exhibit, Result
+from rotelab.report.wording import format_interval, format_number, format_range
+from rotelab.stats.forgetting import Plateau
+from rotelab.stats.maps import Prediction
 
 FIT_COLUMNS = ["law", "quantity", "slope", "lower", "upper", "r2", "levels", "seeds", "setting"]
-TENFOLDS = {"size": "parameters", "learning_rate": "learning rate", "duplicates": "duplicates", "context": "context"}
-MOST_MAPS = 12
+LEVEL_WORDS = {"size": "parameters", "learning_rate": "learning rate", "duplicates": "duplicates", "context": "context"}
+MOST_NAMED = 6  # Of runs or settings, in sentences.
+MOST_ROWS = 200  # Of a table on the page.
 
 
-def law_results(points: Mapping[tuple[str, str, str], Sequence[Point]]) -> Result:
-    results, rows = Result(), []
-    fitted: dict[str, dict[str, tuple[Sequence[Point], Fit]]] = {}
-    for (law, quantity, setting), own in points.items():
-        fit, where = fit_scaling(own), f" with {setting}" * bool(setting)
+def describe_comparison(comparison: Comparison) -> Result:
+    """Returns the findings, figures and tables of a comparison. The runs' assumptions lead, and then the differences."""
+    profiles, extractions = comparison.profiles, comparison.extractions
+    parts = [part for part in (profiles, extractions) if part]
+    result = _assumptions(comparison.assumptions)
+    tables = [part.differences for part in parts]
+    result += _differences(pd.concat([table for table in tables if len(table)] or tables, ignore_index=True))
+    if profiles:
+        result += _difference_maps(profiles)
+
+    differing = _listed(comparison.varying)
+    if comparison.seeds > 1:
+        differing = f"{differing}, the seeds" if differing else "the seeds"
+    result += Result(
+        findings=[f"{len(comparison.runs)} runs are compared. They differ in {differing}."],
+        notes=comparison.notes,
+        provenance={"runs": comparison.runs},
+        inputs=[("panel", path) for path in comparison.panels],
+    )
+    result += _laws([law for part in parts for law in part.laws])
+    if profiles:
+        result += Result(notes=profiles.notes, exhibits=figures.profile_exhibits(profiles))
+        result += _correlations(profiles.correlations) + _retention(profiles.retention) + _plateaus(profiles.plateaus)
+        result += _prediction(profiles)
+    if extractions:
+        result.exhibits += figures.extraction_exhibits(extractions)
+    return result
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:MOST_NAMED])
+    return f"{shown} and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else shown
+
+
+def _assumptions(by_run: dict[str, str]) -> Result:
+    if not by_run:
+        return Result()
+    failed, untested = ([name for name in by_run if by_run[name] == state] for state in ("failed", "untested"))
+    total = f"{len(by_run)} profiles" if len(by_run) > 1 else "1 profile"
+    if failed:
+        finding = (
+            f"Assumptions failed in {len(failed)} of {total} ({_listed(failed)}). Their effects, and all that is "
+            "computed from them below, may not be memorisation: their own reports say why, and what to do."
+        )
+    elif untested:
+        finding = f"Assumptions are untested in {len(untested)} of {total} ({_listed(untested)}), and failed in none."
+    else:
+        finding = f"Assumptions passed in {len(by_run)} of {total}."
+    return Result([finding], assumptions=max(by_run.values(), key=ASSUMPTIONS.index))
+
+
+def _differences(table: pd.DataFrame) -> Result:
+    result = Result(tables={"differences": table})
+    pairs = table.groupby(["run", "baseline"], sort=False)
+    for (run, baseline), rows in list(pairs)[:MOST_NAMED]:
+        sequences = "paired on shared sequences" if rows["paired"].iloc[0] else "unpaired"
+        changes = "; ".join(_change(row) for _, row in rows.iterrows())
+        result.findings.append(f"{run} minus {baseline}, {sequences}, {_over(rows['seeds'].iloc[0])}: {changes}.")
+    if pairs.ngroups > MOST_NAMED:
+        result.findings.append(f"The table of differences has {pairs.ngroups - MOST_NAMED} more settings.")
+    for row in table.itertuples():
+        key = f"difference/{row.quantity}" if table["run"].nunique() == 1 else f"difference/{row.quantity}/{row.run}"
+        result.metrics |= {f"{key}/{name}": getattr(row, name) for name in ("difference", "lower", "upper")}
+    if len(table):
+        caption = "Each setting minus the baseline, and as a ratio to it. Each 95% interval is for its own row alone."
+        result.exhibits.append(Exhibit("differences", "Differences", caption, table=table.head(MOST_ROWS)))
+    return result
+
+
+def _over(seeds: int) -> str:
+    return f"over {seeds} seeds" if seeds > 1 else "with sampling error alone, as each setting has one seed"
+
+
+def _change(row: pd.Series) -> str:
+    ends = row[["difference", "lower", "upper"]].to_numpy(float)
+    if row["quantity"] == "extractable":
+        change = f"the extractable share {format_interval(*100 * ends, '+.1f', unit='points')}"
+    else:
+        change = f"{row['quantity']} memorisation {format_interval(*ends, '+.3g')}"
+    relative = row[["ratio", "ratio_lower", "ratio_upper"]].to_numpy(float) - 1
+    if np.isfinite(relative).all() and ends[1] * ends[2] > 0:
+        change += f", or {format_interval(*relative, '+.0%')}"
+    return change
+
+
+def _difference_maps(profiles: ProfileComparison) -> Result:
+    maps = {run: cells for run, cells in profiles.difference_maps.items() if len(cells)}
+    if not maps:
+        return Result()
+    baseline = profiles.differences["baseline"].iloc[0]
+    table = pd.concat(maps, names=["run"]).reset_index("run").rename(columns={"effect": "difference"})
+    table.insert(1, "baseline", baseline)
+    result = Result(
+        tables={"difference_cells": table.reset_index(drop=True)},
+        exhibits=[figures.difference_exhibit(maps, baseline, profiles)],
+    )
+    if len(maps) == 1:
+        result.findings.append(
+            f"Under a simultaneous 95% band, {next(iter(maps))} is above the baseline in {(table['lower'] > 0).sum():,} "
+            f"of their {len(table):,} shared cells, and below it in {(table['upper'] < 0).sum():,}."
+        )
+    return result
+
+
+def _laws(laws: Sequence[ScalingLaw]) -> Result:
+    result, rows = Result(exhibits=figures.law_exhibits(laws)), []
+    for law in laws:
+        fit, where = law.fit, f" with {law.setting}" if law.setting else ""
         if isinstance(fit, str):
-            results.notes.append(f"There is no {law.replace('_', ' ')} law{where}: {fit}.")
+            result.notes.append(f"There is no {law.law.replace('_', ' ')} law{where}: {fit}.")
             continue
-        rows.append({"law": law, "quantity": quantity, "setting": setting, **asdict(fit)})
-        fitted.setdefault(law, {})[quantity + where] = own, fit
-        what = "the extractable share" if quantity == "extractable" else f"{quantity} memorisation"
-        errors = f"over {fit.seeds} seeds" if fit.seeds > 1 else "of sampling alone, as there is one seed"
-        results.findings.append(
-            f"Ten times the {TENFOLDS[law]} changes {what}{where} by {fit.slope:+.3g} "
-            f"(95% interval {fit.lower:+.3g} to {fit.upper:+.3g}, {errors}; R² {fit.r2:.2f})."
+        rows.append({"law": law.law, "quantity": law.quantity, "setting": law.setting, **vars(fit)})
+        what = "the extractable share" if law.quantity == "extractable" else f"{law.quantity} memorisation"
+        detail = f"over {fit.seeds} seeds" if fit.seeds > 1 else "of sampling alone, as there is one seed"
+        if not np.isnan(fit.r2):
+            detail += f"; R² {fit.r2:.2f} over {fit.levels} levels"
+        slope = format_interval(fit.slope, fit.lower, fit.upper, "+.3g", detail=detail)
+        result.findings.append(f"Ten times the {LEVEL_WORDS[law.law]} changes {what}{where} by {slope}.")
+        key = "/".join(filter(None, ["fit", law.law, law.quantity, law.setting]))
+        result.metrics |= {f"{key}/{name}": getattr(fit, name) for name in ("slope", "lower", "upper", "r2")}
+    if not laws:
+        result.notes.append(
+            "There is no law to fit: no level of size, learning rate, duplicates or context varies alone."
         )
-        key = f"fit/{law}/{quantity}" + f"/{setting}" * bool(setting)
-        results.metrics |= {f"{key}/{name}": getattr(fit, name) for name in ("slope", "lower", "upper", "r2")}
-    if not points:
-        results.notes.append("There is no law to fit: size, learning rate, duplicates and context do not vary.")
-    results.notes = list(dict.fromkeys(results.notes))
-    results.tables["fits"] = pd.DataFrame(rows, columns=FIT_COLUMNS)
-    for law, lines in fitted.items():
-        with style.figure() as figure:
-            axes = figure.add_subplot(xscale="log", xlabel=AXES.get(law, "Learning rate"), ylabel="Effect, or share")
-            for colour, (name, (own, fit)) in zip(cycle(style.COLOURS), lines.items()):
-                x = np.array([point.level for point in own])
-                margins = [1.96 * np.linalg.norm(point.errors) for point in own]
-                axes.errorbar(
-                    x, [p.value for p in own], margins, fmt="o", color=colour, label=style.literal(name), lw=0.6
-                )
-                axes.plot(np.sort(x), fit.intercept + fit.slope * np.log10(np.sort(x)), ":", color=colour)
-            style.plain_ticks(axes.xaxis)
-            axes.legend()
-        caption = "A point a run, with its 95% interval for sampling, and the fitted lines."
-        results.exhibits.append(Exhibit(f"law-{law}", f"The {law.replace('_', ' ')} law", caption, figure))
-    return results
+    result.notes = list(dict.fromkeys(result.notes))
+    result.tables["fits"] = pd.DataFrame(rows, columns=FIT_COLUMNS)
+    return result
 
 
-def profile_overlays(settings: Mapping[str, Sequence[Estimate]]) -> Result:
-    outcome = next(iter(settings.values()))[0].outcomes[0]
-    label, exhibits = memorisation_label(outcome), []
-    for name, aggregation in {"instantaneous": "instantaneous", "persistent": "event", "residual": "residual"}.items():
-        with style.figure() as figure:
-            axes = figure.add_subplot(ylabel=label)
-            style.zero_line(axes)
-            for (dashes, colour), (setting, own) in zip(
-                cycle(product(["-", "--", ":"], style.COLOURS)), settings.items()
-            ):
-                rows = _mean(pd.concat([levels(each, outcome, aggregation) for each in own]), ["level"], len(own))
-                rows = rows[rows["level"] >= 0]
-                line = {"label": style.literal(setting), "linestyle": dashes}
-                style.curve(axes, rows["level"], rows["effect"], rows["lower"], rows["upper"], colour, **line)
-            style.step_axis(axes.xaxis, "Steps since training" if aggregation == "event" else "Cohort")
-            axes.legend(fontsize=7)
-        caption = "Means over seeds, with pointwise 95% intervals for sampling."
-        exhibits.append(Exhibit(name, f"{name.capitalize()} memorisation", caption, figure))
-    maps = {
-        setting: _mean(pd.concat([oriented(each.cells, outcome) for each in own]), ["cohort", "step"], len(own))
-        for setting, own in list(settings.items())[:MOST_MAPS]
-    }
-    caption = (
-        f"Up to {MOST_MAPS} settings, on one colour scale. Cells whose pointwise interval includes zero are muted."
-    )
-    return Result(exhibits=[Exhibit("profiles", "Profiles", caption, heat_maps(maps, label)), *exhibits])
+def _correlations(pairs: pd.DataFrame) -> Result:
+    result, plain, true = Result(tables={"correlations": pairs}), pairs["pearson"].dropna(), pairs.dropna()
+    if len(true) < len(pairs):
+        result.notes.append(
+            f"{len(pairs) - len(true)} of {len(pairs)} pairs of profiles have no correlation free of sampling noise: "
+            "they share too few cells, or one's cells differ no more than its noise."
+        )
+    if len(plain):
+        finding = (
+            f"The estimated profiles have a Pearson correlation of {format_range(plain.min(), plain.max(), '.2f')}."
+        )
+        if len(true) == len(pairs) == 1:
+            finding += f" Free of sampling noise it is {format_interval(*true.iloc[0, 2:5], '.2f')}."
+        elif len(true):
+            finding += (
+                f" Free of sampling noise it is {format_range(true['correlation'].min(), true['correlation'].max(), '.2f')} "
+                f"in {len(true)} of {len(pairs)} pairs, whose lowest 95% interval starts at {true['lower'].min():.2f}."
+            )
+        result.findings.append(finding)
+        caption = (
+            "Over shared cells after training, all weighing the same. Pearson's is of the estimates as they are. The "
+            "other is of the true profiles, with a 95% interval for sampling. Neither notices a change of scale."
+        )
+        result.exhibits.append(Exhibit("correlations", "Correlations", caption, table=pairs.head(MOST_ROWS)))
+    return result
 
 
-def _mean(rows: pd.DataFrame, keys: list[str], runs: int) -> pd.DataFrame:
-    means = rows.assign(variance=rows["se"] ** 2).groupby(keys)[["effect", "variance"]].mean().reset_index()
-    margin = 1.96 * np.sqrt(means["variance"] / runs)
-    return means.assign(lower=means["effect"] - margin, upper=means["effect"] + margin)
-
-
-def extraction_overlays(tables: Sequence[tuple[str, pd.DataFrame]]) -> Result:
-    # Passages are numbered within a run.
-    runs = [
-        table.assign(model=name, passage=f"{at} " + table["passage"].astype(str))
-        for at, (name, table) in enumerate(tables)
+def _retention(table: pd.DataFrame) -> Result:
+    if table.empty:
+        return Result()
+    shares = [
+        f"{format_interval(row.kept, row.lower, row.upper, '.0%')} after {row.lag:,.15g} steps in {row.run}"
+        for row in table.itertuples()
     ]
-    verdicts, exhibits = pd.concat(runs, ignore_index=True), []
-    for law in ("duplicates", "context"):
-        known = with_levels(verdicts, LAWS[law])
-        if known[LAWS[law]].nunique() > 1:
-            curves = {str(name): Curve(rates_by(own, LAWS[law])) for name, own in known.groupby("model", sort=False)}
-            figure = law_figure(curves, law, "Extractable share of the sample")
-            exhibits.append(Exhibit(law, f"Extraction by {law}", "Seeds are pooled.", figure))
-    return Result(exhibits=exhibits)
-
-
-def correlation_results(pairs: pd.DataFrame) -> Result:
-    known = pairs["correlation"].dropna()
-    results = Result(tables={"correlations": pairs})
-    if len(known) < len(pairs):
-        results.notes.append(
-            "Some pairs of profiles have no correlation: they share too few cells, or one is all noise."
-        )
-    if len(known):
-        span = " to ".join(dict.fromkeys(f"{end:.2f}" for end in (known.min(), known.max())))
-        least = pairs["lower"].min(skipna=False)
-        bound = "Some are too noisy for an interval" if np.isnan(least) else f"No 95% interval goes below {least:.2f}"
-        caption = "Over treated cells, with 95% intervals. Disjoint halves of the rows keep sampling noise out."
-        results.findings.append(f"Free of sampling noise, the profiles have correlations of {span}. {bound}.")
-        results.exhibits.append(Exhibit("correlations", "Correlations", caption, table=pairs.head(200)))
-    return results
-
-
-def forgetting_results(fits: Mapping[str, dict[str, float] | str]) -> Result:
-    table = pd.DataFrame([{"run": name, **fit} for name, fit in fits.items() if not isinstance(fit, str)])
-    notes = [f"There is no half-life for {name}: {fit}." for name, fit in fits.items() if isinstance(fit, str)]
-    if not len(table):
-        return Result(notes=notes)
-    caption = "An exponential fall to a plateau, in the cohorts followed for half the run. Half-lives are in steps."
-    finding = (
-        f"What is forgotten has a half-life of {table['half_life'].min():.3g} to {table['half_life'].max():.3g} steps, "
-        f"and the effect settles at {table['plateau'].min():.2g} to {table['plateau'].max():.2g}."
+    caption = (
+        "The effect at the lag, in steps, as a share of the instantaneous one, in cohorts followed for half the run."
     )
-    return Result([finding], notes, [Exhibit("forgetting", "Forgetting", caption, table=table)], {"forgetting": table})
+    return Result(
+        findings=[f"Of the instantaneous effect, there is left {_listed(shares)}."],
+        exhibits=[Exhibit("retention", "What is kept", caption, table=table.head(MOST_ROWS))],
+        tables={"retention": table},
+    )
 
 
-def prediction_results(cells: pd.DataFrame, rmse: Mapping[str, np.ndarray], outcome: str) -> Result:
-    maps = {
-        title: cells.assign(effect=cells[name], lower=np.nan, upper=np.nan)
-        for name, title in {"observed": "Largest model", "predicted": "Predicted", "naive": "Next largest"}.items()
-    }
-    caption = "Each cell is extended in log size from the smaller models, with the largest left out."
-    words = {name: "{:.3g} (95% interval {:.3g} to {:.3g})".format(*values) for name, values in rmse.items()}
+def _plateaus(fits: dict[str, Plateau | str]) -> Result:
+    reasons: dict[str, list[str]] = {}
+    rows = []
+    for run, fit in fits.items():
+        if isinstance(fit, str):
+            reasons.setdefault(fit, []).append(run)
+        else:
+            rows.append([run, *fit.half_life, *fit.plateau])
+    result = Result(
+        notes=[f"There is no plateau or half-life for {_listed(runs)}: {why}." for why, runs in reasons.items()]
+    )
+    if rows:
+        columns = [f"{name}{end}" for name in ("half_life", "plateau") for end in ("", "_lower", "_upper")]
+        result.tables["forgetting"] = table = pd.DataFrame(rows, columns=["run", *columns])
+        caption = "Runs whose data prefer an exponential fall to a plateau to a power law. Half-lives are in steps."
+        result.exhibits.append(Exhibit("forgetting", "Forgetting", caption, table=table.head(MOST_ROWS)))
+        run, *numbers = rows[0]
+        result.findings.append(
+            f"In {len(rows)} of {len(fits)} runs a plateau fits better than a fall to zero. In {run} the effect levels "
+            f"off at {format_interval(*numbers[3:])}, and the rest halves every "
+            f"{format_interval(*numbers[:3], ',.4g', unit='steps')}."
+        )
+    return result
+
+
+def _prediction(profiles: ProfileComparison) -> Result:
+    prediction = profiles.prediction
+    if not isinstance(prediction, Prediction):
+        return Result(notes=[f"The largest model's profile is not predicted: {prediction}."] if prediction else [])
+    rmse, true = prediction.rmse, prediction.true_rmse
     return Result(
         findings=[
-            f"From the smaller models, the largest one's profile is predicted with an RMSE of {words['predicted']}, "
-            f"against {words['naive']} for the next largest model's profile as it is."
+            f"The map predicted from the smaller models misses the largest one's estimate by an RMSE of "
+            f"{format_number(rmse['predicted'])}, and the next largest model's map as it is by "
+            f"{format_number(rmse['naive'])}. With no sampling noise in any map, these would be "
+            f"{format_interval(*true['predicted'])} and {format_interval(*true['naive'])}."
         ],
-        exhibits=[
-            Exhibit("prediction", "Predicting the largest", caption, heat_maps(maps, memorisation_label(outcome)))
-        ],
-        tables={"prediction": cells},
-        metrics={f"prediction/{name}_rmse": values[0] for name, values in rmse.items()},
+        exhibits=[figures.prediction_exhibit(prediction, profiles)],
+        tables={"prediction": prediction.cells},
+        metrics={f"prediction/{name}_rmse": value for name, value in rmse.items()}
+        | {f"prediction/{name}_true_rmse": interval.value for name, interval in true.items()},
     )

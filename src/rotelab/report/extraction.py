@@ -11,7 +11,8 @@ from rotelab.extraction.analysis import LAWS, Curve, ExtractionAnalysis, Law
 from rotelab.report import style
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.wording import format_interval, format_range
-from rotelab.stats.laws import FEWEST_PASSAGES, LawFit
+from rotelab.stats.laws import FEWEST_PASSAGES
+from rotelab.stats.scaling import Fit
 
 AXES = {
     "size": "Parameters",
@@ -157,7 +158,7 @@ def _flags(rates: pd.DataFrame, law: str) -> list[str]:
 
 
 def law_figure(
-    curves: dict[str, Curve], law: str, label: str, fit: LawFit | None = None, *, trained_on: bool = False
+    curves: dict[str, Curve], law: str, label: str, fit: Fit | None = None, *, trained_on: bool = False
 ) -> Figure:
     """Draws the extractable share against a law's level. `fit` is the first curve's, and `label` names the y axis."""
     xlabel = "Occurrences in the training data" if law == "duplicates" and trained_on else AXES[law]
@@ -166,7 +167,7 @@ def law_figure(
         for at, (name, curve) in enumerate(curves.items()):
             rates, colour = curve.rates, style.GREY if curve.control else style.COLOURS[at % len(style.COLOURS)]
             x, y = rates["level"], rates["rate"]
-            legend = name if "=" in name else PurePath(name).name
+            legend = PurePath(name).name
             if curve.control and name != "control":
                 legend += " (control)"
             opacity = np.where(rates["passages"] < FEWEST_PASSAGES, 0.08, 1)

@@ -1,5 +1,6 @@
 """One look for every figure: sized for a paper, legible in grey and to the colour-blind."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,7 +29,7 @@ STYLE: Any = {
 
 @contextmanager
 def figure(width: float = 5.5, height: float = 3.0) -> Iterator[Figure]:
-    """Made without pyplot, so that it needs no display and leaves no global state."""
+    """Yields a figure in the common style. It is made without pyplot, so it leaves no global state."""
     with matplotlib.rc_context(STYLE):
         yield Figure(figsize=(width, height), layout="constrained")
 
@@ -38,14 +39,20 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def wrapped(text: str, width: int = 36) -> str:
+    """Breaks a long label into at most three lines."""
+    return textwrap.fill(text, width, max_lines=3, placeholder=" ...")
+
+
 def step_axis(axis: Any, label: str) -> None:
+    """Labels an axis of optimizer steps."""
     axis.set_label_text(label)
     if np.abs(axis.get_data_interval()).max() >= 10_000:
         plain_ticks(axis)
 
 
 def plain_ticks(axis: Any) -> None:
-    """Such as 200k. A short logarithmic axis gets some between the powers of ten."""
+    """Writes ticks such as 200k. A short logarithmic axis gets some between the powers of ten."""
     low, high = axis.get_view_interval()
     if axis.get_scale() == "log" and high < 100 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
@@ -54,9 +61,11 @@ def plain_ticks(axis: Any) -> None:
 
 
 def curve(axes: Any, x: Any, y: Any, lower: Any, upper: Any, colour: str = BLUE, **line: Any) -> None:
+    """Draws a line within a shaded band."""
     axes.fill_between(x, lower, upper, color=colour, alpha=0.18, linewidth=0)
     axes.plot(x, y, color=colour, **{"marker": "o" if len(x) <= 40 else None, **line})
 
 
 def zero_line(axes: Any) -> None:
+    """Draws a thin line at zero, behind everything else."""
     axes.axhline(0, color=GREY, linewidth=0.6, zorder=0)

@@ -207,6 +207,8 @@ class CompareConfig(CommandConfig):
     group: str | None = None
     """A W&B group in `tracker.project`, whose runs' artifacts are fetched."""
     outcome: str = "loglik"
+    baseline: str | None = None
+    """What differences are taken from: a run's folder, or the value of a setting. null: the first folder by name."""
 
     def __post_init__(self) -> None:
         require(bool(self.runs) != bool(self.group), "compare needs runs=GLOB or group=NAME, and not both")

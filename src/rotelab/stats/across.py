@@ -1,151 +1,114 @@
-"""What a comparison takes from one profile: errors by cluster, independent halves, and its forgetting curve."""
+"""What a comparison takes from one profile: its means and its cells, with their errors traced to clusters."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
+from rotelab.stats import bands
+from rotelab.stats.basics import t_margin
+from rotelab.stats.combining import Measured
 from rotelab.stats.estimate import Estimate, contrasts_for
+from rotelab.stats.maps import Map
+from rotelab.stats.moments import BLOCK, perturb
 from rotelab.stats.panel import ORIENTATION
 from rotelab.stats.reading import QUANTITIES
 
-FEWEST_LAGS = 4
-DRAWS = 1000
-BLOCKS = 10  # Of clusters, in the jackknife.
+DRAWS = 1024
+CURVES = {"instantaneous": "instantaneous", "persistent": "event", "residual": "residual"}  # Their aggregations.
 
 
 @dataclass(frozen=True)
-class Measured:
-    """Oriented so that up is more memorised. `errors` has a row a cluster, named by its first sequence."""
+class Traced:
+    """A profile's first outcome, with up meaning more memorised. A cluster is named by its first sequence."""
 
-    values: pd.Series
-    errors: pd.DataFrame
+    overall: Measured  # Instantaneous, persistent and residual memorisation.
+    curves: dict[str, Measured]  # The same by cohort, or for persistent by lag.
+    forgetting: Measured  # By lag in steps, with the same cohorts at every lag.
+    map: Map
 
 
-def measure(result: Estimate) -> tuple[Measured, Measured]:
-    """The three overall effects, and the mean effect by steps since training.
+def trace(result: Estimate, sample: Hashable = None, seed: Hashable = None, bootstrap: int = 0) -> Traced:
+    """Traces an estimate's errors to its clusters.
 
-    The second takes the cohorts that are followed for half the run, so that every lag has the same ones.
+    Runs with the same `sample` mean the same sequence by the same id. `seed` names the run among its setting's, and
+    `bootstrap` seeds the map's draws.
     """
     panel, cells, outcome = result.panel, result.layout, result.outcomes[0]
     moments, contrasts, averages = contrasts_for(panel, cells, outcome, result.settings)
-    count, sign = len(cells.at), ORIENTATION.get(outcome, 1)
+    contrasts, count = ORIENTATION.get(outcome, 1) * contrasts, len(cells.at)
+    first_piece = np.unique(moments.cluster, return_index=True)[1]
+    names = pd.Index(panel.sequences[moments.first_row[first_piece]]).astype(str)
+    width = moments.pieces.shape[1]
 
-    def measured(rows: sparse.csr_array, names: list) -> Measured:
-        weights = sign * rows.toarray().reshape(len(names), len(panel.sizes), -1)
-        errors = np.concatenate([moments.pieces[members] @ weights[:, k].T for k, members in moments.groups()])
-        units = pd.Series(panel.sequences[moments.first_row]).groupby(moments.cluster).transform("first")
-        table = pd.DataFrame(errors, columns=names).groupby(units).sum()
-        return Measured(pd.Series(sign * (rows @ moments.totals), names), table)
+    def dof_of(rows: sparse.csr_array) -> np.ndarray:
+        return bands.freedom_of(moments, bands.variance_shares(rows, panel.sizes))
+
+    def measured(rows: sparse.csr_array, labels: list) -> Measured:
+        columns = rows.tocsc()
+        by_group = [moments.pieces[at] @ columns[:, k * width : (k + 1) * width].T for k, at in moments.groups()]
+        errors = pd.DataFrame(np.concatenate(by_group), columns=labels).groupby(moments.cluster).sum().set_axis(names)
+        variance = (errors**2).sum().to_numpy()
+        # One noisy cohort can hold most of the variance, and the dof are then its own.
+        shares = np.array([(pieces**2).sum(axis=0) for pieces in by_group]) / np.where(variance > 0, variance, 1)
+        dof = 1 / np.maximum(1 / dof_of(rows), (1 / moments.freedom) @ shares**2)
+        margin = t_margin(variance, dof)
+        table = {"value": rows @ moments.totals, "below": margin, "above": margin, "hidden": 0.0, "dof": dof}
+        return Measured(pd.DataFrame(table, labels), errors, sample, seed)
+
+    def curve(aggregation: str) -> Measured:
+        labels = averages.labels[averages.labels["aggregation"] == aggregation].dropna()
+        levels = labels["level"][labels["level"] >= 0] if aggregation == "event" else labels["level"]
+        return measured(contrasts[count + levels.index.to_numpy()], list(levels))
 
     overall = averages.labels[averages.labels["level"].isna()].reset_index().set_index("aggregation")["index"]
-    lag = cells.at - panel.trained_at[cells.group]
-    lasting = np.isin(cells.group, cells.group[lag == (lag.max() + 1) // 2])
-    weights = np.array(
-        [panel.sizes[cells.group] * (lasting & (lag == each)) for each in range((lag.max() + 1) // 2 + 1)]
+    lags, by_lag = _same_cohorts_by_lag(result)
+    treated = np.flatnonzero(cells.labels["step"] >= cells.labels["cohort"])
+    rows, signs = contrasts[treated].astype(np.float32), _signs(names, sample, bootstrap)
+    draws = [
+        rows @ perturb(moments, signs[:, start : start + BLOCK].astype(np.float32)).reshape(rows.shape[1], -1)
+        for start in range(0, DRAWS, BLOCK)
+    ]
+    table = {"effect": contrasts[treated] @ moments.totals, "dof": dof_of(contrasts[treated])}
+    return Traced(
+        overall=measured(contrasts[count + overall[list(QUANTITIES.values())].to_numpy()], list(QUANTITIES)),
+        curves={name: curve(aggregation) for name, aggregation in CURVES.items()},
+        forgetting=measured(by_lag @ contrasts[:count], list(lags)),
+        map=Map(pd.DataFrame(table, pd.MultiIndex.from_frame(cells.labels.iloc[treated])), np.hstack(draws), seed),
     )
-    weights = weights / weights.sum(axis=1, keepdims=True)
-    since = weights @ (panel.steps[cells.at] - panel.steps[panel.trained_at[cells.group]])
-    return (
-        measured(contrasts[count + overall[list(QUANTITIES.values())].to_numpy()], list(QUANTITIES)),
-        measured(sparse.csr_array(weights) @ contrasts[:count], list(since)),
-    )
 
 
-def fit_forgetting(curve: Measured, seed: int) -> dict[str, float] | str:
-    """An exponential fall to a plateau, with intervals from draws of the curve's sampling error, or why not."""
-    since, errors = curve.values.index.to_numpy(float), curve.errors.to_numpy()
-    if len(since) < FEWEST_LAGS:
-        return f"no cohorts are followed for {FEWEST_LAGS} checkpoints within half the run"
-    drawn = np.random.default_rng(seed).multivariate_normal(curve.values, errors.T @ errors, DRAWS)
-    if np.quantile(drawn[:, 0] - drawn[:, -1], 0.025) <= 0:
-        return "the effect does not fall significantly"
-    curves = np.vstack([curve.values, drawn])
-    half_lives = np.geomspace(since[1] / 10, since[-1] * 10, 500)
-    falls = 2 ** (-since / half_lives[:, None])
-    centred = falls - falls.mean(axis=1, keepdims=True)
-    best = ((curves @ centred.T) / np.linalg.norm(centred, axis=1)).argmax(axis=1)
-    height = (curves * centred[best]).sum(axis=1) / (centred[best] ** 2).sum(axis=1)
-    fitted = {"half_life": half_lives[best], "plateau": curves.mean(axis=1) - height * falls[best].mean(axis=1)}
-    if np.quantile(best, 0.975) == len(half_lives) - 1:
-        return "the effect is still falling at the longest lag, so its plateau is unknown"
-    row: dict[str, float] = {}
-    for name, values in fitted.items():
-        lower, upper = np.quantile(values[1:], [0.025, 0.975])
-        row |= {name: values[0], f"{name}_lower": lower, f"{name}_upper": upper}
-    return row
+def _signs(clusters: pd.Index, sample: Hashable, seed: int) -> np.ndarray:
+    """Returns random signs, clusters by draws, that depend on nothing but the cluster's name, the sample and seed."""
+    keys = pd.util.hash_array((f"{seed} {sample} " + clusters).to_numpy(object))
+    salts = np.random.default_rng(seed).integers(0, 2**64, DRAWS // 64, np.uint64)
+    bits = np.unpackbits(pd.util.hash_array((keys[:, None] ^ salts).ravel()).view(np.uint8))
+    return bits.reshape(len(clusters), DRAWS).astype(np.int8) * 2 - 1
 
 
-def halves(result: Estimate) -> pd.DataFrame:
-    """The treated cells from every other cluster of each group, and from the rest.
+def _same_cohorts_by_lag(result: Estimate) -> tuple[np.ndarray, sparse.csr_array]:
+    """Returns lags in steps up to half the run, and the weights of cells that give the mean effect at each.
 
-    Runs that share rows share noise, and split them alike, so one's first half is independent of another's second.
-    Columns are (replicate, half). Replicate 0 has all clusters, and each of the others leaves a block of them out.
+    They average the largest set of cohorts that were scored at exactly these lags. Where checkpoints are unevenly
+    spaced, a mean by the number of checkpoints would mix lags of very different lengths.
     """
-    panel, cells, outcome = result.panel, result.layout, result.outcomes[0]
-    place = np.empty(len(panel.cluster), int)
-    for rows in panel.rows():
-        number = np.unique(panel.cluster[rows], return_inverse=True)[1]
-        place[rows] = number if number.max() else np.arange(len(number))
-    shape = len(panel.sizes), BLOCKS, 2
-    key = np.ravel_multi_index((panel.group, place // 2 % BLOCKS, place % 2), shape)
-    values = pd.DataFrame(panel.outcomes[outcome]).assign(count=1).groupby(key).sum()
-    blocks = values.reindex(range(np.prod(shape)), fill_value=0).to_numpy().reshape(*shape, -1)
-    whole = blocks.sum(axis=1, keepdims=True)
-    # A half that is all in one block stays whole.
-    sums = np.concatenate([whole, np.where(blocks[..., -1:] < whole[..., -1:], whole - blocks, whole)], axis=1)
-    totals = sums / sums[..., -1:] * panel.sizes[:, None, None, None]
-    contrasts = contrasts_for(panel, cells, outcome, replace(result.settings, inference="calibrated"))[1]
-    effects = contrasts[: len(cells.at)] @ np.moveaxis(totals, -1, 1).reshape(contrasts.shape[1], -1)
-    columns = pd.MultiIndex.from_product([range(BLOCKS + 1), range(2)])
-    table = ORIENTATION.get(outcome, 1) * pd.DataFrame(effects, pd.MultiIndex.from_frame(cells.labels), columns)
-    return table[(cells.labels["step"] >= cells.labels["cohort"]).to_numpy()]
+    panel, cells = result.panel, result.layout
+    lag = np.round(panel.steps[cells.at] - panel.steps[panel.trained_at[cells.group]], 9)
+    after = pd.Series(lag, name="lag")[lag >= 0]
+    by_cohort = after.groupby(cells.group[lag >= 0])
+    horizon = after[after >= after.max() / 2].min()
+    alike: dict[tuple[float, ...], list[pd.Series]] = {}
+    for _, lags in by_cohort:
+        if lags.max() >= horizon:
+            followed = lags[lags <= horizon].sort_values()
+            alike.setdefault(tuple(followed), []).append(followed)
 
+    def sizes(cohorts: list[pd.Series]) -> np.ndarray:
+        return panel.sizes[cells.group[[followed.index[0] for followed in cohorts]]]
 
-def _aligned(tables: list[pd.DataFrame]) -> tuple[pd.Index, np.ndarray]:
-    """The cells that all have, and their values as replicates by halves by tables by cells."""
-    cells = pd.concat(tables, axis=1, join="inner")
-    return cells.index, cells.to_numpy().reshape(len(cells), len(tables), BLOCKS + 1, 2).transpose(2, 3, 1, 0)
-
-
-def _jackknife(replicates: np.ndarray) -> np.ndarray:
-    """The estimate, and the ends of its 95% interval."""
-    margin = special.stdtrit(BLOCKS - 1, 0.975) * np.sqrt((BLOCKS - 1) * replicates[1:].var())
-    return replicates[0] + np.array([0, -margin, margin])
-
-
-def correlate(first: pd.DataFrame, second: pd.DataFrame) -> np.ndarray:
-    """Of two true profiles, with its interval. Noise neither inflates nor dilutes it. NaN where unknown.
-
-    Cells that are noisier than the median count less, or one cohort's error would drown all the others.
-    """
-    cells, values = _aligned([first, second])
-    if len(cells) < 3:
-        return np.full(3, np.nan)
-    noise = values[1:].var(axis=0).sum(axis=(0, 1))
-    weights = 1 / np.maximum(noise, np.median(noise) or 1)
-    values = values - np.average(values, -1, weights, keepdims=True)
-    products = (values[:, 0] * weights) @ values[:, 1].mT
-    variances = products.diagonal(axis1=1, axis2=2)
-    scale = np.sqrt(np.where(variances > 0, variances, np.nan).prod(axis=1))
-    return np.clip(_jackknife((products[:, 0, 1] + products[:, 1, 0]) / 2 / scale), -1, 1)
-
-
-def predict_largest(by_size: dict[float, pd.DataFrame]) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
-    """Extends each cell's line in log size from the smaller models. The baseline is the next largest, unchanged.
-
-    Errors in the two halves are multiplied, not squared, so each RMSE, given with its interval, is that between
-    true profiles.
-    """
-    *smaller, largest = sorted(by_size)
-    cells, values = _aligned([by_size[size] for size in (*smaller, largest)])
-    x, observed = np.log10(smaller), values[:, :, -1]
-    weights = 1 / len(x) + (x - x.mean()) * (np.log10(largest) - x.mean()) / (x.var() * len(x))
-    guesses = {"predicted": weights @ values[:, :, :-1], "naive": values[:, :, -2]}
-    rmse = {
-        name: np.sqrt(_jackknife((guess - observed).prod(axis=1).mean(axis=1)).clip(0))
-        for name, guess in guesses.items()
-    }
-    table = {name: guess[0].mean(axis=0) for name, guess in {"observed": observed, **guesses}.items()}
-    return pd.DataFrame(table, cells).reset_index(), rmse
+    grid, cohorts = max(alike.items(), key=lambda item: (sizes(item[1]).sum(), len(item[0])))
+    weights = np.repeat(sizes(cohorts) / sizes(cohorts).sum(), len(grid))
+    where = np.tile(np.arange(len(grid)), len(cohorts)), np.concatenate([followed.index for followed in cohorts])
+    return np.array(grid), sparse.csr_array((weights, where), shape=(len(grid), len(lag)))

@@ -1,113 +1,100 @@
-"""Extraction rates, and Carlini et al.'s log-linear laws, with errors clustered by passage."""
-
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""Extraction rates and Carlini et al.'s log-linear laws, for sequences that succeed or fail by passage."""
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from rotelab.stats.basics import Line
+from rotelab.stats.basics import UPPER_QUANTILE, cluster_errors
+from rotelab.stats.combining import Measured
+from rotelab.stats.scaling import Fit, fit_slope
 
 FEWEST_PASSAGES = 5
+FEW_HITS = 3
 FIT_COLUMNS = ["law", "slope", "lower", "upper", "r2", "levels"]
+Z = special.ndtri(UPPER_QUANTILE)
 
 
-@dataclass(frozen=True)
-class LawFit(Line):
-    """A line through the levels' shares, with the 95% interval of its slope."""
-
-    lower: float
-    upper: float
-    levels: int
+def with_levels(tries: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    """Returns the rows whose levels are known and have a logarithm."""
+    return tries[(tries[list(columns)] > 0).fillna(False).all(axis=1)]
 
 
-def with_levels(verdicts: pd.DataFrame, *columns: str) -> pd.DataFrame:
-    """The verdicts whose levels are known and have a logarithm."""
-    return verdicts[(verdicts[list(columns)] > 0).fillna(False).all(axis=1)]
+def share_interval(share: float, trials: float) -> tuple[float, float]:
+    """Returns Wilson's 95% interval. Its end beside a very few hits or misses is too tight, and is Clopper-Pearson's."""
+
+    def lower(rate: float) -> float:
+        hits = rate * trials
+        if hits <= FEW_HITS:
+            exact = special.betaincinv(hits, trials - hits + 1, 1 - UPPER_QUANTILE) if hits > 0 else 0.0
+        else:
+            exact = rate
+        return min(exact, (hits + Z**2 / 2 - Z * np.sqrt(hits * (1 - rate) + Z**2 / 4)) / (trials + Z**2))
+
+    return max(0.0, lower(share)), min(1.0, 1 - lower(1 - share))
 
 
-def rate(outcome: pd.Series, passage: pd.Series, draw: pd.Series | None = None) -> dict[str, float]:
-    """A share with Wilson's interval, for as many independent sequences as the passages are worth.
+def _rate(tries: pd.DataFrame, outcome: str) -> tuple[dict[str, float], pd.Series]:
+    """Returns the share with its interval and the independent trials that it is worth, and its errors by passage."""
+    values, passage = tries[outcome].to_numpy(float), tries["passage"].to_numpy()
+    share, errors = values.mean(), cluster_errors(values, passage)[0].fillna(0)
+    if "uniform" in tries and tries["uniform"].all():
+        # Its sequences are drawn independently, however much they overlap. Passages count only if they are seen to.
+        trials, variance = effective_count(tries["sequence"].to_numpy()), errors @ errors
+        if len(errors) >= FEWEST_PASSAGES and variance > 1e-15:
+            trials = min(trials, share * (1 - share) / variance)
+    else:
+        trials = effective_count(passage)
+    lower, upper = share_interval(share, trials)
+    row = {"sequences": len(values), "passages": len(errors), "rate": share, "lower": lower, "upper": upper}
+    return row | {"trials": trials}, errors
 
-    `draw` names the sequences of a uniform sample, which are drawn independently however much they overlap.
+
+def effective_count(clusters: np.ndarray) -> float:
+    """Returns Kish's count: the independent trials that rows are worth if each cluster succeeds or fails whole.
+
+    An estimated variance would give more, and is lowest just when a large cluster happens to miss.
     """
-    share, groups = outcome.mean(), (outcome - outcome.mean()).groupby(passage.to_numpy())
-    count, passages = len(outcome), groups.ngroups
-    # With no variation to go by, each passage or draw is taken to succeed or fail whole.
-    worth = count**2 / ((passage if draw is None else draw).value_counts() ** 2).sum()
-    variance = (groups.sum() ** 2).sum() / count**2 * passages / max(passages - 1, 1)
-    if passages >= FEWEST_PASSAGES and variance > 1e-15:
-        worth = min(count, share * (1 - share) / variance)
-    t = special.stdtrit(passages - 1, 0.975) if passages >= FEWEST_PASSAGES else special.ndtri(0.975)
-    pull = t**2 / worth
-    centre, spread = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    lower, upper = np.clip(np.array([centre - spread, centre + spread]) / (1 + pull), [0, share], [share, 1])
-    return {"sequences": count, "passages": passages, "rate": share, "lower": lower, "upper": upper}
+    return float(len(clusters) ** 2 / np.sum(np.bincount(pd.factorize(clusters)[0]) ** 2))
 
 
-def rates_by(
-    verdicts: pd.DataFrame, level: str | pd.Series | None = None, outcome: str = "extractable"
-) -> pd.DataFrame:
-    """A row a level. `dips` marks one that lies significantly below an earlier level."""
-    groups = [(np.nan, verdicts)] if level is None else verdicts.groupby(level)
-    uniform = np.all(verdicts.get("uniform", False))
+def rates_by(tries: pd.DataFrame, level: str | pd.Series | None = None, outcome: str = "extractable") -> pd.DataFrame:
+    """Returns the share of `outcome` at each level, with its 95% interval.
+
+    `dips` marks a level that lies significantly below an earlier one.
+    """
+    groups = [(np.nan, tries)] if level is None else tries.groupby(level)
     table = pd.DataFrame(
-        {
-            "level": at,
-            **rate(rows[outcome].astype(float), rows["passage"], rows["sequence"] if uniform else None),
-            "degenerate": rows["degenerate"].mean(),
-        }
-        for at, rows in groups
+        {"level": at, **_rate(rows, outcome)[0], "degenerate": rows["degenerate"].mean()} for at, rows in groups
     )
-    return table.assign(dips=table["upper"] < table["lower"].cummax().shift())
+    return table.drop(columns="trials").assign(dips=table["upper"] < table["lower"].cummax().shift())
 
 
-def fit_law(verdicts: pd.DataFrame, level: str) -> LawFit | str:
-    """The share extractable against log10 of `level`, each level weighing the same, or why there is no fit.
+def measure_shares(tries: pd.DataFrame, level: str | None = None, outcome: str = "extractable") -> Measured:
+    """Returns the share at each level in the form that sums are made of. Without `level`, its name is `outcome`."""
+    groups = [(outcome, tries)] if level is None else tries.groupby(level)
+    rows, errors = {}, {}
+    for at, group in groups:
+        rate, errors[at] = _rate(group, outcome)
+        share, trials = rate["rate"], rate["trials"]
+        # A level's own interval stops at 0 or 1, but many thin levels together err both ways (Agresti and Caffo, 2000).
+        smoothed = (share * trials + 1) / (trials + 2)
+        least = Z * np.sqrt(smoothed * (1 - smoothed) / trials)
+        below, above = max(share - rate["lower"], least), max(rate["upper"] - share, least)
+        # Two levels that agree on every passage seen may still disagree on the next.
+        rows[at] = {"value": share, "below": below, "above": above, "hidden": 1 / trials**2}
+    return Measured(pd.DataFrame.from_dict(rows, orient="index"), pd.DataFrame(errors).fillna(0))
 
-    R² is that of the levels' shares, as in the paper. The interval holds the levels fixed.
+
+def fit_law(tries: pd.DataFrame, level: str) -> Fit | str:
+    """Fits the extractable share against log10 of the column `level`, or says why there is no fit.
+
+    Each level weighs the same, and R² is that of the levels' shares, as in the paper.
     """
-    from statsmodels.regression.linear_model import WLS
-
-    outcome, log_level = verdicts["extractable"].astype(float), np.log10(verdicts[level].astype(float))
-    shares = outcome.groupby(log_level).mean()
-    if len(shares) < 2:
+    if tries[level].nunique() < 2:
         return "there is only one level"
-    if outcome.nunique() < 2:
-        return f"{'everything' if outcome.iloc[0] else 'nothing'} is extractable"
-    if verdicts["passage"].nunique() < FEWEST_PASSAGES:
+    if tries["extractable"].nunique() < 2:
+        return f"{'everything' if tries['extractable'].iloc[0] else 'nothing'} is extractable"
+    if tries["passage"].nunique() < FEWEST_PASSAGES:
         return f"the sequences come from fewer than {FEWEST_PASSAGES} passages"
-    design = np.column_stack([np.ones(len(outcome)), log_level])
-    weights = 1 / outcome.groupby(log_level).transform("size")
-    fit = WLS(outcome.to_numpy(), design, weights.to_numpy()).fit(**_clustered(verdicts))
-    # Where the line runs through every verdict, the data say nothing of its error.
-    lower, upper = fit.conf_int()[1] if fit.cov_params()[1, 1] > 1e-18 else (np.nan, np.nan)
-    r2 = np.corrcoef(shares.index, shares)[0, 1] ** 2 if len(shares) > 2 and shares.std() > 0 else np.nan
-    return LawFit(fit.params[1], fit.params[0], r2, lower, upper, len(shares))
-
-
-def fit_joint(verdicts: pd.DataFrame, terms: Sequence[str]) -> pd.DataFrame | str:
-    """A logistic model on log10 of each term that varies: the change in log-odds for a tenfold."""
-    from statsmodels.discrete.discrete_model import Logit
-    from statsmodels.tools.sm_exceptions import ModelWarning
-
-    terms = [term for term in terms if verdicts[term].nunique() > 1]
-    verdicts = with_levels(verdicts, *terms)
-    if not terms or verdicts["extractable"].nunique() < 2 or verdicts["passage"].nunique() < FEWEST_PASSAGES:
-        return "too little varies"
-    design = np.column_stack([np.ones(len(verdicts)), np.log10(verdicts[terms].to_numpy(float))])
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", ModelWarning)
-            warnings.simplefilter("error", RuntimeWarning)
-            fit = Logit(verdicts["extractable"].to_numpy(float), design).fit(disp=False, **_clustered(verdicts))
-            bounds = fit.conf_int()[1:]
-    except (ModelWarning, RuntimeWarning, np.linalg.LinAlgError):
-        return "a term separates the extractable from the rest completely"
-    return pd.DataFrame({"term": terms, "log_odds": fit.params[1:], "lower": bounds[:, 0], "upper": bounds[:, 1]})
-
-
-def _clustered(verdicts: pd.DataFrame) -> dict[str, object]:
-    return {"cov_type": "cluster", "cov_kwds": {"groups": pd.factorize(verdicts["passage"])[0]}, "use_t": True}
+    shares = measure_shares(tries, level)
+    return fit_slope(shares.table.index.to_numpy(float), shares.between())

@@ -1,0 +1,106 @@
+"""The figures of a comparison."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice, product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import PercentFormatter
+
+from rotelab.comparison.extractions import ExtractionComparison
+from rotelab.comparison.laws import ScalingLaw
+from rotelab.comparison.profiles import ProfileComparison
+from rotelab.report import style
+from rotelab.report.extraction import AXES
+from rotelab.report.profile_figures import heat_maps, memorisation_label
+from rotelab.report.result import Exhibit
+from rotelab.stats.maps import Prediction
+from rotelab.stats.scaling import Fit
+
+MOST_MAPS = 12
+MAPS = f"Up to {MOST_MAPS} settings, on one colour scale. Cells whose simultaneous 95% band includes zero are muted."
+POINTWISE = "Pointwise 95% intervals: over seeds where a setting has several, and otherwise for sampling alone."
+
+
+def _label(profiles: ProfileComparison) -> str:
+    return memorisation_label(profiles.outcome)
+
+
+def _first_maps(maps: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    return {style.wrapped(title): cells for title, cells in islice(maps.items(), MOST_MAPS) if len(cells)}
+
+
+def difference_exhibit(maps: Mapping[str, pd.DataFrame], baseline: str, profiles: ProfileComparison) -> Exhibit:
+    """Draws each setting's profile minus the baseline's."""
+    figure = heat_maps(_first_maps(maps), f"{_label(profiles)}\nminus the baseline's")
+    return Exhibit("difference-map", "Differences by cell", f"Each setting minus {baseline}. {MAPS}", figure)
+
+
+def profile_exhibits(profiles: ProfileComparison) -> list[Exhibit]:
+    """Draws the settings' profiles side by side, and their curves on top of each other."""
+    maps = _first_maps(profiles.maps)
+    exhibits = [Exhibit("profiles", "Profiles", MAPS, heat_maps(maps, _label(profiles)))] if maps else []
+    for name, curves in profiles.curves.items():
+        with style.figure() as figure:
+            axes = figure.add_subplot(ylabel=_label(profiles))
+            style.zero_line(axes)
+            _overlay(axes, curves)
+            style.step_axis(axes.xaxis, "Steps since training" if name == "persistent" else "Cohort")
+        exhibits.append(Exhibit(name, f"{name.capitalize()} memorisation", POINTWISE, figure))
+    return exhibits
+
+
+def extraction_exhibits(extractions: ExtractionComparison) -> list[Exhibit]:
+    """Draws the settings' extractable shares against duplicates and context."""
+    exhibits = []
+    for law, curves in extractions.curves.items():
+        if any(len(curve) for curve in curves.values()):
+            with style.figure() as figure:
+                axes = figure.add_subplot(xscale="log", xlabel=AXES[law], ylabel="Extractable share of the sample")
+                _overlay(axes, curves)
+                axes.yaxis.set_major_formatter(PercentFormatter(1))
+                style.plain_ticks(axes.xaxis)
+            exhibits.append(Exhibit(law, f"Extraction by {law}", POINTWISE, figure))
+    return exhibits
+
+
+def _overlay(axes: Any, curves: Mapping[str, pd.DataFrame]) -> None:
+    for (dashes, colour), (label, rows) in zip(cycle(product(["-", "--", ":"], style.COLOURS)), curves.items()):
+        columns = [rows.index.to_numpy(float), *(rows[name].to_numpy(float) for name in ("value", "lower", "upper"))]
+        style.curve(axes, *columns, colour=colour, label=style.literal(style.wrapped(label, 70)), linestyle=dashes)
+    axes.legend(fontsize=7)
+
+
+def law_exhibits(laws: Sequence[ScalingLaw]) -> list[Exhibit]:
+    """Draws each law that has a fit, with a line for each quantity and setting."""
+    fitted: dict[str, list[tuple[ScalingLaw, Fit]]] = {}
+    for law in laws:
+        if isinstance(law.fit, Fit):
+            fitted.setdefault(law.law, []).append((law, law.fit))
+    exhibits = []
+    for name, lines in fitted.items():
+        with style.figure() as figure:
+            axes = figure.add_subplot(xscale="log", xlabel=AXES.get(name, "Learning rate"), ylabel="Effect, or share")
+            for colour, (law, fit) in zip(cycle(style.COLOURS), lines):
+                points, label = law.points, f"{law.quantity} with {law.setting}" if law.setting else law.quantity
+                ends = points[["lower", "upper"]].clip(0, 1) if law.quantity == "extractable" else points
+                axes.vlines(points["level"], ends["lower"], ends["upper"], colour, linewidth=0.6)
+                axes.plot(
+                    points["level"], points["value"], "o", color=colour, label=style.literal(style.wrapped(label, 70))
+                )
+                axes.plot(points["level"], fit.at(points["level"]), ":", color=colour)
+            style.plain_ticks(axes.xaxis)
+            axes.legend()
+        caption = "A point for each run, with its 95% interval for sampling, and the fitted lines."
+        exhibits.append(Exhibit(f"law-{name}", f"The {name.replace('_', ' ')} law", caption, figure))
+    return exhibits
+
+
+def prediction_exhibit(prediction: Prediction, profiles: ProfileComparison) -> Exhibit:
+    """Draws the largest model's profile beside the two guesses at it."""
+    titles = {"observed": "Largest model", "predicted": "Predicted", "naive": "Next largest"}
+    cells = prediction.cells
+    maps = {title: cells.assign(effect=cells[name], lower=np.nan, upper=np.nan) for name, title in titles.items()}
+    caption = "Each cell is extended in log size from the smaller models, with the largest left out."
+    return Exhibit("prediction", "Predicting the largest", caption, heat_maps(maps, _label(profiles)))
