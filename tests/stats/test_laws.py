@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from rotelab.stats.laws import fit_joint, fit_law, rate, rates_by
+from rotelab.stats.laws import fit_law, rates_by
+from rotelab.stats.logistic import fit_joint
 
 
 def verdicts(rng, chance, passages=200, windows=5):
@@ -17,7 +18,7 @@ def test_intervals_cover_a_planted_slope_and_rate_despite_overlapping_windows():
     slopes, rates = [], []
     for seed in range(200):
         table = verdicts(np.random.default_rng(seed), lambda x: 0.2 + 0.15 * x)
-        fit, share = fit_law(table, "bucket"), rate(table["extractable"] * 1.0, table["passage"])
+        fit, share = fit_law(table, "bucket"), rates_by(table).iloc[0]
         slopes.append(fit.lower < 0.15 < fit.upper)
         rates.append(share["lower"] < 0.35 < share["upper"])
     assert 0.91 < np.mean(slopes) < 0.99 and 0.91 < np.mean(rates) < 0.99

@@ -61,8 +61,8 @@ def _fit(law: str, setting: str, points: Sequence[Point]) -> Iterable[ScalingLaw
         return
     levels = np.array(list(by_level))
     for quantity, estimates in gather([list(runs.values()) for runs in by_level.values()]).items():
-        values = estimates.values
-        ends = {"lower": values - estimates.below, "upper": values + estimates.above}
+        values, below, above, _ = estimates.table.T
+        ends = {"lower": values - below, "upper": values + above}
         table = pd.DataFrame({"level": levels[estimates.setting], "value": values, **ends})
         fit: Fit | str = f"a fit needs {FEWEST_LEVELS} levels, and there are {len(levels)}"
         if len(np.unique(estimates.setting * len(values) + estimates.seed)) < len(values):

@@ -17,6 +17,7 @@ from rotelab.stats.combining import mean_over_seeds
 from rotelab.stats.estimate import Estimate, estimate_with
 from rotelab.stats.forgetting import Plateau, fit_plateau, share_kept
 from rotelab.stats.maps import Prediction, banded_sum, correlate, mean_map, predict_largest
+from rotelab.stats.panel import ORIENTATION
 from rotelab.storage.limits import require_memory
 
 LEVEL_METRICS = {"size": "parameters", "learning_rate": "learning_rate"}
@@ -89,7 +90,7 @@ def compare_profiles(settings: Mapping[str, list[Run]], baseline: str, outcome: 
             columns=["run", "lag", "kept", "lower", "upper"],
         ),
         plateaus={
-            f"{label}, {seed_label(run)}" if len(members) > 1 else label: fit_plateau(traced[run].forgetting)
+            f"{label} ({seed_label(run)})" if len(members) > 1 else label: fit_plateau(traced[run].forgetting)
             for label, members in settings.items()
             for run in members
         },
@@ -133,7 +134,7 @@ def _trace_all(runs: Sequence[Run], outcome: str, seed: int) -> tuple[dict[Run, 
         shared = (other for other in traced if _same_corpus(run, other) or _go_together(scores[run], scores[other]))
         sample = next((traced[other].overall.sample for other in shared), number)
         traced[run] = trace(estimate, sample, run.seeds, seed)
-        directions.add(estimate.direction(outcome))
+        directions.add("higher" if ORIENTATION.get(outcome, 1) > 0 else "lower")
     if len(directions) > 1:
         raise InputError(f"the runs disagree on whether a higher {outcome} means more memorised")
     return traced, directions.pop()
@@ -146,8 +147,9 @@ def _estimate(run: Run, panel: pd.DataFrame, outcome: str) -> Estimate:
         del options["direction"]  # It was given for another outcome.
     if uses_custom_estimator(run.source):
         del options["method"]
+    options.update(outcome=outcome, draws=0)
     try:
-        return estimate_with(panel, EstimatorConfig(**options | {"outcome": outcome, "draws": 0}))
+        return estimate_with(panel, EstimatorConfig(**options))
     except InputError as error:
         raise InputError(f"{run.name}: {error}") from error
 

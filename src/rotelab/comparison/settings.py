@@ -105,7 +105,7 @@ def by_setting(runs: Sequence[Run]) -> dict[str, list[Run]]:
 def seed_label(run: Run) -> str:
     """Returns "seed 1", or all the run's seeds where they differ."""
     seeds = [str(seed) for seed in run.seeds if seed is not None]
-    return f"seed {seeds[0]}" if len(set(seeds)) == 1 else f"seeds ({', '.join(seeds)})"
+    return f"seed {seeds[0]}" if len(set(seeds)) == 1 else f"seeds {'/'.join(seeds)}"
 
 
 def settings_named(name: str, settings: dict[str, list[Run]]) -> list[str]:

@@ -11,6 +11,7 @@ from rotelab.comparison.profiles import ProfileComparison
 from rotelab.report import comparison_figures as figures
 from rotelab.report.result import ASSUMPTIONS, Exhibit, Result
 from rotelab.report.wording import format_interval, format_number, format_range
+from rotelab.stats.combining import Interval
 from rotelab.stats.forgetting import Plateau
 from rotelab.stats.maps import Prediction
 
@@ -21,7 +22,7 @@ MOST_ROWS = 200  # Of a table on the page.
 
 
 def describe_comparison(comparison: Comparison) -> Result:
-    """Returns the findings, figures and tables of a comparison. The runs' assumptions lead, and then the differences."""
+    """Returns the findings, figures and tables of a comparison. Assumptions lead, and then differences."""
     profiles, extractions = comparison.profiles, comparison.extractions
     parts = [part for part in (profiles, extractions) if part]
     result = _assumptions(comparison.assumptions)
@@ -65,7 +66,7 @@ def _assumptions(by_run: dict[str, str]) -> Result:
             "computed from them below, may not be memorisation: their own reports say why, and what to do."
         )
     elif untested:
-        finding = f"Assumptions are untested in {len(untested)} of {total} ({_listed(untested)}), and failed in none."
+        finding = f"Assumptions are untested in {len(untested)} of {total}, and failed in none."
     else:
         finding = f"Assumptions passed in {len(by_run)} of {total}."
     return Result([finding], assumptions=max(by_run.values(), key=ASSUMPTIONS.index))
@@ -94,14 +95,15 @@ def _over(seeds: int) -> str:
 
 
 def _change(row: pd.Series) -> str:
-    ends = row[["difference", "lower", "upper"]].to_numpy(float)
+    difference, lower, upper = row[["difference", "lower", "upper"]]
     if row["quantity"] == "extractable":
-        change = f"the extractable share {format_interval(*100 * ends, '+.1f', unit='points')}"
+        points = format_interval(100 * difference, 100 * lower, 100 * upper, "+.1f", unit="points")
+        change = f"the extractable share {points}"
     else:
-        change = f"{row['quantity']} memorisation {format_interval(*ends, '+.3g')}"
-    relative = row[["ratio", "ratio_lower", "ratio_upper"]].to_numpy(float) - 1
-    if np.isfinite(relative).all() and ends[1] * ends[2] > 0:
-        change += f", or {format_interval(*relative, '+.0%')}"
+        change = f"{row['quantity']} memorisation {format_interval(difference, lower, upper, '+.3g')}"
+    ratio, least, most = row[["ratio", "ratio_lower", "ratio_upper"]]
+    if row["quantity"] in ("instantaneous", "extractable") and lower * upper > 0 and np.isfinite(most - least):
+        change += f", or {format_interval(ratio - 1, least - 1, most - 1, '+.0%')}"
     return change
 
 
@@ -141,9 +143,7 @@ def _laws(laws: Sequence[ScalingLaw]) -> Result:
         key = "/".join(filter(None, ["fit", law.law, law.quantity, law.setting]))
         result.metrics |= {f"{key}/{name}": getattr(fit, name) for name in ("slope", "lower", "upper", "r2")}
     if not laws:
-        result.notes.append(
-            "There is no law to fit: no level of size, learning rate, duplicates or context varies alone."
-        )
+        result.notes.append("There is no law to fit: none of size, learning rate, duplicates and context varies alone.")
     result.notes = list(dict.fromkeys(result.notes))
     result.tables["fits"] = pd.DataFrame(rows, columns=FIT_COLUMNS)
     return result
@@ -161,11 +161,13 @@ def _correlations(pairs: pd.DataFrame) -> Result:
             f"The estimated profiles have a Pearson correlation of {format_range(plain.min(), plain.max(), '.2f')}."
         )
         if len(true) == len(pairs) == 1:
-            finding += f" Free of sampling noise it is {format_interval(*true.iloc[0, 2:5], '.2f')}."
+            correlation = Interval(*true[["correlation", "lower", "upper"]].iloc[0])
+            finding += f" Free of sampling noise it is {format_interval(*correlation, '.2f')}."
         elif len(true):
+            span = format_range(true["correlation"].min(), true["correlation"].max(), ".2f")
             finding += (
-                f" Free of sampling noise it is {format_range(true['correlation'].min(), true['correlation'].max(), '.2f')} "
-                f"in {len(true)} of {len(pairs)} pairs, whose lowest 95% interval starts at {true['lower'].min():.2f}."
+                f" Free of sampling noise it is {span} in {len(true)} of {len(pairs)} pairs, "
+                f"whose lowest 95% interval starts at {true['lower'].min():.2f}."
             )
         result.findings.append(finding)
         caption = (
@@ -194,26 +196,22 @@ def _retention(table: pd.DataFrame) -> Result:
 
 
 def _plateaus(fits: dict[str, Plateau | str]) -> Result:
-    reasons: dict[str, list[str]] = {}
-    rows = []
-    for run, fit in fits.items():
-        if isinstance(fit, str):
-            reasons.setdefault(fit, []).append(run)
-        else:
-            rows.append([run, *fit.half_life, *fit.plateau])
-    result = Result(
-        notes=[f"There is no plateau or half-life for {_listed(runs)}: {why}." for why, runs in reasons.items()]
-    )
-    if rows:
+    result = Result()
+    for why in dict.fromkeys(fit for fit in fits.values() if isinstance(fit, str)):
+        runs = [run for run, fit in fits.items() if fit == why]
+        names = "any run" if len(runs) == len(fits) else _listed(runs)
+        result.notes.append(f"There is no plateau or half-life for {names}: {why}.")
+    if plateaus := {run: fit for run, fit in fits.items() if isinstance(fit, Plateau)}:
         columns = [f"{name}{end}" for name in ("half_life", "plateau") for end in ("", "_lower", "_upper")]
+        rows = [[run, *fit.half_life, *fit.plateau] for run, fit in plateaus.items()]
         result.tables["forgetting"] = table = pd.DataFrame(rows, columns=["run", *columns])
         caption = "Runs whose data prefer an exponential fall to a plateau to a power law. Half-lives are in steps."
         result.exhibits.append(Exhibit("forgetting", "Forgetting", caption, table=table.head(MOST_ROWS)))
-        run, *numbers = rows[0]
+        run, first = next(iter(plateaus.items()))
         result.findings.append(
-            f"In {len(rows)} of {len(fits)} runs a plateau fits better than a fall to zero. In {run} the effect levels "
-            f"off at {format_interval(*numbers[3:])}, and the rest halves every "
-            f"{format_interval(*numbers[:3], ',.4g', unit='steps')}."
+            f"In {len(plateaus)} of {len(fits)} runs a plateau fits better than a fall to zero. In {run} the effect "
+            f"levels off at {format_interval(*first.plateau)}, and the rest halves every "
+            f"{format_interval(*first.half_life, ',.4g', unit='steps')}."
         )
     return result
 

@@ -67,8 +67,8 @@ def extraction_exhibits(extractions: ExtractionComparison) -> list[Exhibit]:
 
 def _overlay(axes: Any, curves: Mapping[str, pd.DataFrame]) -> None:
     for (dashes, colour), (label, rows) in zip(cycle(product(["-", "--", ":"], style.COLOURS)), curves.items()):
-        columns = [rows.index.to_numpy(float), *(rows[name].to_numpy(float) for name in ("value", "lower", "upper"))]
-        style.curve(axes, *columns, colour=colour, label=style.literal(style.wrapped(label, 70)), linestyle=dashes)
+        line = {"label": style.literal(style.wrapped(label, 70)), "linestyle": dashes}
+        style.curve(axes, rows.index.to_numpy(float), rows["value"], rows["lower"], rows["upper"], colour, **line)
     axes.legend(fontsize=7)
 
 

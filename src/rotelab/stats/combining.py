@@ -11,6 +11,8 @@ from scipy import optimize
 
 from rotelab.stats.basics import t_margin
 
+COLUMNS = ["value", "below", "above", "hidden"]
+
 
 class Interval(NamedTuple):
     """An estimate and the ends of its 95% interval."""
@@ -45,23 +47,22 @@ class Measured:
     def between(self) -> "Estimates":
         """Returns the run's quantities as settings of their own, so that they can be weighed against each other."""
         errors, count = self.errors.to_numpy(), len(self.table)
-        return Estimates(*self.table[COLUMNS].to_numpy().T, errors.T @ errors, np.arange(count), np.zeros(count, int))
-
-
-COLUMNS = ["value", "below", "above", "hidden"]
+        return Estimates(self.table[COLUMNS].to_numpy(float), errors.T @ errors, np.arange(count), np.zeros(count, int))
 
 
 @dataclass(frozen=True)
 class Estimates:
     """One quantity in R runs. Each belongs to a setting, whose value is the mean over its seeds."""
 
-    values: np.ndarray  # R
-    below: np.ndarray  # R
-    above: np.ndarray  # R
-    hidden: np.ndarray  # R
+    table: np.ndarray  # R x COLUMNS
     covariance: np.ndarray  # R x R, of the sampling errors
     setting: np.ndarray  # R, numbered from 0
     seed: np.ndarray  # R, numbered from 0
+
+    @property
+    def values(self) -> np.ndarray:
+        """Each run's value."""
+        return self.table[:, 0]
 
     @property
     def means(self) -> np.ndarray:
@@ -114,11 +115,12 @@ class Estimates:
 
     def _sampling_margins(self, by_run: np.ndarray) -> np.ndarray:
         """Joins the runs' own margins through their correlations (Zou and Donner, 2008), so a skewed one stays so."""
-        scale = np.sqrt(self.covariance.diagonal() + self.hidden)
+        _, below, above, hidden = self.table.T
+        scale = np.sqrt(self.covariance.diagonal() + hidden)
         scale = np.where(scale > 0, scale, np.inf)
         correlation = self.covariance / np.outer(scale, scale)
         np.fill_diagonal(correlation, 1)
-        sides = by_run * np.where(by_run > 0, [self.below, self.above], [self.above, self.below])
+        sides = by_run * np.where(by_run > 0, [below, above], [above, below])
         return np.sqrt(np.maximum(((sides @ correlation) * sides).sum(axis=1), 0))
 
 
@@ -166,7 +168,7 @@ def gather(settings: Sequence[Sequence[Measured]]) -> dict[Hashable, Estimates]:
     setting, seed = number_runs([[run.seed for run in members] for members in settings])
     columns = tables.to_numpy(float).reshape(len(quantities), len(runs), len(COLUMNS))
     return {
-        quantity: Estimates(*columns[at].T, covariance_QRR[at], setting, seed) for at, quantity in enumerate(quantities)
+        quantity: Estimates(columns[at], covariance_QRR[at], setting, seed) for at, quantity in enumerate(quantities)
     }
 
 

@@ -20,7 +20,7 @@ def with_levels(tries: pd.DataFrame, *columns: str) -> pd.DataFrame:
 
 
 def share_interval(share: float, trials: float) -> tuple[float, float]:
-    """Returns Wilson's 95% interval. Its end beside a very few hits or misses is too tight, and is Clopper-Pearson's."""
+    """Returns Wilson's 95% interval. Beside a very few hits or misses it is too tight, so that end is exact."""
 
     def lower(rate: float) -> float:
         hits = rate * trials
