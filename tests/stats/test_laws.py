@@ -46,7 +46,7 @@ def test_a_dip_is_flagged():
 
 def test_with_no_hit_a_uniform_sample_is_worth_its_draws_and_another_only_its_passages():
     table = pd.DataFrame({"sequence": range(1000), "extractable": False, "degenerate": False})
-    table["passage"] = table["sequence"] % 2
-    for uniform, trials in [(True, 1000), (False, 2)]:
+    table["passage"] = table["sequence"] % 5
+    for uniform, trials in [(True, 1000), (False, 5)]:
         wilson = stats.binomtest(0, trials).proportion_ci(method="wilson").high
         assert rates_by(table.assign(uniform=uniform), None)["upper"].item() == pytest.approx(wilson)

@@ -120,8 +120,8 @@ def _difference_maps(profiles: ProfileComparison) -> Result:
     )
     if len(maps) == 1:
         result.findings.append(
-            f"Under a simultaneous 95% band, {next(iter(maps))} is above the baseline in {(table['lower'] > 0).sum():,} "
-            f"of their {len(table):,} shared cells, and below it in {(table['upper'] < 0).sum():,}."
+            f"Under a simultaneous band, {next(iter(maps))} exceeds the baseline in {(table['lower'] > 0).sum():,} "
+            f"of their {len(table):,} shared cells, and is below it in {(table['upper'] < 0).sum():,}."
         )
     return result
 
