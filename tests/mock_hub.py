@@ -1,11 +1,13 @@
-"""The part of the Hugging Face Hub that rotelab uses, on loopback, with faults to order."""
+"""The part of the Hugging Face Hub that rotelab uses, on loopback, with its limits and with faults to order."""
 
 import hashlib
 import json
 import re
 import threading
+import time
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 
 def commit_of(files):
@@ -20,10 +22,36 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}  # (kind, repo) -> branch -> name -> bytes
         self.served = []  # (name, bytes) for each file body sent
-        self.faults = []  # One is used up by each request for rows.
-        self.redirects = False
-        self.resolves = 0
+        self.faults = []  # One is used up by each ranged request for a .bin.
+        self.api_faults = []  # One is used up by each API call: a status, or "silence".
+        self.redirects = True  # A data set's .bin has a signed address, bound to any Range it was resolved with.
+        self.signature = 0  # Addresses signed with an earlier one have expired.
+        self.quotas = {"api": 500, "resolvers": 3000}  # Requests in one window, as for an anonymous address.
+        self.window = 300  # Seconds.
+        self.page_size = 1000
+        self.clock = time.monotonic
+        self.requests, self.refusals = Counter(), Counter()  # By kind: api, resolvers or signed.
+        self._windows, self._lock = {}, threading.Lock()
         self.on_download = lambda: None
+
+    @property
+    def resolves(self):
+        return self.requests["resolvers"]
+
+    def admit(self, kind):
+        """Counts a request against its quota. Returns whether it is allowed, and the headers that say so."""
+        with self._lock:
+            now, quota = self.clock(), self.quotas[kind]
+            opened, used = self._windows.get(kind, (now, 0))
+            if now >= opened + self.window:
+                opened, used = now, 0
+            self._windows[kind] = opened, used + 1
+            self.requests[kind] += 1
+            self.refusals[kind] += used >= quota
+        return used < quota, {
+            "RateLimit": f'"{kind}";r={max(quota - used - 1, 0)};t={int(opened + self.window - now)}',
+            "RateLimit-Policy": f'"fixed window";"{kind}";q={quota};w={self.window}',
+        }
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -44,9 +72,19 @@ class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.do_GET()
 
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        self.do_GET()
+
     def do_GET(self):
-        path = unquote(urlsplit(self.path).path)
-        if match := re.fullmatch(r"/api/(model|dataset)s/([^/]+/[^/]+)(?:/(refs|revision|tree)(?:/([^/]+))?)?", path):
+        path, self.query = unquote(urlsplit(self.path).path), parse_qs(urlsplit(self.path).query)
+        allowed, self.quota = True, {}
+        if not path.startswith("/signed/"):
+            allowed, self.quota = self.server.admit("api" if path.startswith("/api/") else "resolvers")
+        if not allowed:
+            return self.send(429, b'{"error": "You have exceeded the rate limit."}')
+        views = "refs|revision|tree|paths-info"
+        if match := re.fullmatch(rf"/api/(model|dataset)s/([^/]+/[^/]+)(?:/({views})(?:/([^/]+)(?:/(.+))?)?)?", path):
             return self.api(*match.groups())
         if match := re.fullmatch(r"(/signed)?(/datasets)?/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path):
             return self.file(*match.groups())
@@ -56,7 +94,10 @@ class Handler(BaseHTTPRequestHandler):
         branches = self.server.repos.get((kind, repo), {})
         return branches.get(name) or next((files for files in branches.values() if commit_of(files) == name), None)
 
-    def api(self, kind, repo, view, name):
+    def api(self, kind, repo, view, name, folder):
+        if self.server.api_faults:
+            fault = self.server.api_faults.pop(0)
+            return self.rfile.read(1) if fault == "silence" else self.send(fault)
         if (kind, repo) not in self.server.repos:
             return self.send(404, headers={"X-Error-Code": "RepoNotFound"})
         if view == "refs":
@@ -68,12 +109,25 @@ class Handler(BaseHTTPRequestHandler):
         files = self.revision(kind, repo, name or "main")
         if files is None:
             return self.send(404, headers={"X-Error-Code": "RevisionNotFound"})
-        if view == "tree":
-            answer = [{"type": "file", "path": path, "size": len(body), "oid": "0"} for path, body in files.items()]
-        else:
-            siblings = [{"rfilename": path, "size": len(body)} for path, body in files.items()]
-            answer = {"id": repo, "sha": commit_of(files), "siblings": siblings}
-        return self.send(200, json.dumps(answer).encode())
+        if view in ("tree", "paths-info"):
+            return self.tree(files, folder or "")
+        siblings = [{"rfilename": path, "size": len(body)} for path, body in files.items()]
+        return self.send(200, json.dumps({"id": repo, "sha": commit_of(files), "siblings": siblings}).encode())
+
+    def tree(self, files, folder):
+        folders = {path.rpartition("/")[0] for path in files} - {""}
+        entries = [{"type": "directory", "path": path, "size": 0, "oid": "0"} for path in sorted(folders)]
+        entries += [{"type": "file", "path": path, "size": len(body), "oid": "0"} for path, body in files.items()]
+        if self.command == "POST":
+            entries = [entry for entry in entries if entry["path"] in parse_qs(self.body)["paths"]]
+        elif folder and folder not in folders:
+            return self.send(404, headers={"X-Error-Code": "EntryNotFound"})
+        elif folder or self.query.get("recursive", [""])[0].lower() != "true":
+            entries = [entry for entry in entries if entry["path"].rpartition("/")[0] == folder]
+        start = int(self.query.get("cursor", [0])[0])
+        stop = start + self.server.page_size
+        link = f'<{self.server.url}{urlsplit(self.path).path}?cursor={stop}>; rel="next"'
+        return self.send(200, json.dumps(entries[start:stop]).encode(), {"Link": link} if stop < len(entries) else {})
 
     def file(self, signed, dataset, repo, revision, name):
         files = self.revision("dataset" if dataset else "model", repo, revision) or {}
@@ -82,9 +136,15 @@ class Handler(BaseHTTPRequestHandler):
         body, status = files[name], 200
         headers = {"X-Repo-Commit": commit_of(files), "ETag": f'"{hashlib.sha1(body).hexdigest()}"'}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        self.server.resolves += not signed
-        if wanted and self.server.redirects and not signed:
-            return self.send(302, headers={**headers, "Location": f"{self.server.url}/signed{self.path}"})
+        asked = self.headers.get("Range", "any")
+        if self.server.redirects and dataset and name.endswith(".bin") and not signed:
+            query = f"signature={self.server.signature}&range={quote(asked)}"
+            return self.send(302, headers={**headers, "Location": f"{self.server.url}/signed{self.path}?{query}"})
+        if signed and self.query["signature"] != [str(self.server.signature)]:
+            return self.send(403, b"Request has expired")
+        if signed and self.query["range"][0] not in ("any", asked):
+            self.server.refusals["signed"] += 1
+            return self.send(403, b"Auth failed: invalid range")
         fault = self.server.faults.pop(0) if wanted and name.endswith(".bin") and self.server.faults else None
         if fault in (403, 429):
             return self.send(fault, headers={"Retry-After": "0"})
@@ -98,8 +158,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def send(self, status, body=b"", headers=None, cut=False):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+        for name, value in {"Content-Length": len(body), **self.quota, **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command == "GET":
+        if self.command != "HEAD":
             self.wfile.write(body[: len(body) // 2] if cut else body)

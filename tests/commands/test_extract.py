@@ -8,7 +8,7 @@ from support import greedy, tiny_model, wandb_records
 from transformers import AutoModelForCausalLM
 
 from rotelab.data.tokenizer import Tokenizer
-from rotelab.extraction.measures import retokenise
+from rotelab.extraction.retokenise import retokenise
 
 TEXTS = ["say hello world <script>alert(1)</script> twice", "and hello world <script>alert(1)</script> again"]
 

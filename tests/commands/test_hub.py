@@ -43,7 +43,7 @@ def test_the_hub_gives_the_profile_of_the_local_run(toy, lab, served, trained):
 
     served.served.clear()
     again = lab.run("score", *PYTHIA, *whole)
-    assert again.metrics["work/rows_scored"] == 0 and {name for name, _ in served.served} == {"document.idx"}
+    assert again.metrics["work/rows_scored"] == 0 and not served.served
 
 
 def test_the_users_own_copy_is_used_and_kept(lab, served, trained):

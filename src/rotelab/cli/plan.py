@@ -105,7 +105,7 @@ def _cost(subject: Subject, config: PlanConfig) -> Cost:
 def _downloads(subject: ReleasedSubject, ids: np.ndarray) -> tuple[int, str]:
     sizes = [checkpoint.download_bytes() for checkpoint in subject.series.checkpoints]
     rows = subject.rows
-    row_bytes = len(rows.missing(ids)) * rows.layout.row_bytes if isinstance(rows, RemoteSource) else 0
+    row_bytes = len(rows.missing(ids)) * rows.layout.sequence_bytes if isinstance(rows, RemoteSource) else 0
     return sum(sizes) + row_bytes, (
         f"Downloads: {decimal(sum(sizes))} of checkpoints, of which about {decimal(2 * max(sizes))} are on disk "
         f"at a time, and {decimal(row_bytes)} of rows."

@@ -15,11 +15,11 @@ from rotelab.data import pile
 from rotelab.data.arrays import load_array, load_ids
 from rotelab.data.cohorts import sample_cohorts
 from rotelab.data.order import LoggedOrder, Order, SequentialOrder, read_order
-from rotelab.data.packing import has_separators, require_same_packing
+from rotelab.data.packing import require_same_packing
 from rotelab.data.sequences import ArraySource, SequenceSource
 from rotelab.data.shuffle import shuffled
 from rotelab.data.texts import open_texts, text_at
-from rotelab.data.tokenized import tokenize_corpus
+from rotelab.data.validation_text import pack_like
 from rotelab.errors import InputError, require
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.report.result import Result
@@ -103,7 +103,9 @@ class ReleasedSubject:
     def _paper(self) -> tuple[pd.DataFrame, np.ndarray, str] | None:
         if not getattr(self.corpus, "paper_sample", False):
             return None
-        return pile.paper_sample(SequentialOrder(pile.PYTHIA_ORDER.rows, self.corpus.batch_size or 0), self.steps)
+        return pile.paper_sample(
+            SequentialOrder(pile.PYTHIA_ORDER.rows, self.corpus.batch_size or 0), self.steps, self.cache
+        )
 
     @cached_property
     def _held_out(self) -> tuple[np.ndarray | None, SequenceSource | None]:
@@ -149,8 +151,7 @@ class ReleasedSubject:
         texts = open_texts(
             text_at(self.corpus.validation, self.corpus.column, self.corpus.validation_split), self.cache
         )
-        store = tokenize_corpus(texts, tokenizer, self.cache, separated=has_separators(tokens, tokenizer.end_id))
-        rows = store.rows(tokens.shape[1])
+        rows = pack_like(tokens, texts, tokenizer, self.cache)
         chosen = np.sort(shuffled(np.arange(rows.shape[0]), seed, "validation")[: sampler.held_out])[::-1]
         require(
             len(chosen) > 1,

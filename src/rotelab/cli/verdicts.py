@@ -10,6 +10,7 @@ from rotelab.cli.prompts import Prompts
 from rotelab.data.sequences import Sequences
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.extraction import measures as verdicts
+from rotelab.extraction.retokenise import retokenise
 from rotelab.indexing.passages import is_degenerate, number_passages
 from rotelab.indexing.windows import bucket_of
 from rotelab.runs.checkpoints import Checkpoint
@@ -73,7 +74,8 @@ class Extractor:
             tokens = sample.tokens[:, : contexts[-1] + suffix]
             spans = np.broadcast_to(np.add.outer(contexts, [0, suffix]), (len(tokens), len(contexts), 2))
             if ours and theirs and self.foreign:
-                tokens, spans = verdicts.retokenise(tokens, contexts, suffix, ours, theirs)
+                at_start = np.asarray(sample.table.get("offset", 1)) == 0
+                tokens, spans = retokenise(tokens, contexts, suffix, ours, theirs, at_start)
             rows = verdicts.with_spans(tokens, spans)
             self.greedy.append(
                 Measurement(target.series, verdicts.greedy(len(contexts), size), Sequences.from_array(rows))

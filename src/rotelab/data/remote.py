@@ -1,114 +1,145 @@
-"""Single rows of a Megatron data set on the Hub, read by HTTP range and kept in the cache."""
+"""Single sequences of a Megatron data set on the Hub, read by HTTP range and kept in the cache."""
 
 import threading
 from collections.abc import Iterator
 from multiprocessing.pool import ThreadPool
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
 import numpy as np
-from huggingface_hub import HfApi, get_session, hf_hub_url
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_stream_backoff
+from huggingface_hub import get_session, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from rotelab.data.megatron import read_layout
+from rotelab.data.megatron import Layout, read_layout
 from rotelab.data.sequences import KEY, Sequences
 from rotelab.errors import InputError, require
 from rotelab.progress import progress
+from rotelab.storage import hub
 from rotelab.storage.cache import Cache, digest
-from rotelab.storage.hub import hub_errors
 from rotelab.storage.score_cache import ScoreCache
 
 CONNECTIONS = 8
 ATTEMPTS = 4
-LONGEST_RUN = 256  # Adjacent rows that one request may fetch.
+MOST_REDIRECTS = 5
+LONGEST_RUN = 256  # Adjacent sequences that one request may fetch.
 LENGTHS_CHECKED = 64  # The index itself has gigabytes. The shards' total size checks the rest.
 
 
+class RemoteFiles:
+    """Byte ranges of a data set's files at one commit. Threads may share it."""
+
+    def __init__(self, repo: str, commit: str) -> None:
+        self.repo, self.commit = repo, commit
+        self.given_up = threading.Event()  # Once set, a failed read is not tried again.
+        self._addresses: dict[str, tuple[str, dict[str, str]]] = {}  # A URL, and the headers that it needs.
+        self._resolving = threading.Lock()
+
+    def read(self, name: str, start: int, stop: int) -> bytes:
+        """Reads a file from byte `start` to before `stop`, again if the body breaks off or the address expires."""
+        attempt = 0
+        while True:
+            with self._resolving:
+                if name not in self._addresses:
+                    self._addresses[name] = self._resolve(name)
+                address = self._addresses[name]
+            try:
+                return hub.patiently(lambda: self._request(name, address, start, stop))  # noqa: B023
+            except InputError:
+                raise
+            except Exception:
+                with self._resolving:
+                    if self._addresses.get(name) is address:  # Another thread may have renewed it.
+                        del self._addresses[name]
+                if attempt + 1 == ATTEMPTS or self.given_up.wait(attempt):
+                    raise
+                attempt += 1
+
+    def _resolve(self, name: str) -> tuple[str, dict[str, str]]:
+        """Asks with HEAD and no Range, since a signed address may serve only the range that it was made for."""
+        url, headers = hf_hub_url(self.repo, name, repo_type="dataset", revision=self.commit), build_hf_headers()
+
+        def head() -> Any:
+            response = get_session().head(url, headers=headers, follow_redirects=False, timeout=hub.TIMEOUT)
+            if not response.has_redirect_location:
+                hf_raise_for_status(response)
+            return response
+
+        for _ in range(MOST_REDIRECTS):
+            response = hub.patiently(head)
+            if not response.has_redirect_location:
+                break
+            location = response.headers["Location"]
+            if urlsplit(location).netloc:
+                return location, {}  # It is signed, and the user's token is for the Hub alone.
+            url = urljoin(url, location)
+        return url, headers
+
+    def _request(self, name: str, address: tuple[str, dict[str, str]], start: int, stop: int) -> bytes:
+        headers = address[1] | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        with get_session().stream("GET", address[0], headers=headers, timeout=hub.TIMEOUT) as response:
+            hf_raise_for_status(response)
+            require(
+                response.status_code == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {start}-"),
+                f"the server ignored the Range header for {name} of {self.repo}, so single sequences cannot be read. "
+                "Check any proxy or HF_ENDPOINT, or download the shards and set corpus.path=",
+            )
+            body = response.read()
+        if len(body) != stop - start:
+            raise OSError(f"asked for {stop - start} bytes of {name}, and got {len(body)}")
+        return body
+
+
 class RemoteSource:
+    """Sequences of one length, each fetched from the Hub only once."""
+
     def __init__(self, repo: str, cache: Cache) -> None:
-        self.repo = repo
-        self._signed: dict[str, str] = {}
-        self._given_up = threading.Event()
-        with hub_errors(f"the data set {repo}"):
-            api = HfApi()
-            self._endpoint = api.endpoint
-            self.commit = api.dataset_info(repo).sha
-            listing = api.list_repo_tree(repo, repo_type="dataset")
-            sizes = {entry.path: entry.size for entry in listing if hasattr(entry, "size")}
-            indexes = [name for name in sizes if name.endswith(".idx")]
-            require(len(indexes) == 1, f"{repo} must hold one .idx file, but it holds {len(indexes)}")
-            self.layout = read_layout(indexes[0], sizes, self._read, LENGTHS_CHECKED)
-        self.shape = self.layout.shape
+        self.repo, self.commit = repo, hub.dataset_listing(repo, None, cache)["commit"]
+        self._files = RemoteFiles(repo, self.commit)
+        sizes = hub.dataset_sizes(repo, self.commit, cache)
         self.digest = digest([repo, self.commit, sizes])
-        self._ledger = ScoreCache(cache.path("rows", self.digest))
+        shape, dtype, shards = cache.remember("revisions", ["layout", self.digest], lambda: self._read_layout(sizes))
+        self.layout = Layout((shape[0], shape[1]), np.dtype(dtype), dict(shards))
+        self.shape = self.layout.shape
+        self._fetched = ScoreCache(cache.path("rows", self.digest))
         self._lock = cache.lock("rows", self.digest)
 
     def missing(self, ids: np.ndarray) -> np.ndarray:
-        return np.sort(ids[self._ledger.missing(_keys(ids))])
+        """Returns those of the ids that the cache does not hold."""
+        return np.sort(ids[self._fetched.missing(_keys(ids))])
 
     def take(self, ids: np.ndarray) -> Sequences:
-        with self._lock, self._ledger.recording() as record:
-            for run, rows in self._fetch(self.missing(ids)):
-                record(_keys(run), rows)
-        return Sequences.from_array(self._ledger.lookup(_keys(ids))[1].reshape(len(ids), self.shape[1]))
+        """Reads the sequences with these numbers."""
+        with self._lock, self._fetched.recording() as record:
+            for run, tokens in self._fetch(self.missing(ids)):
+                record(_keys(run), tokens)
+        return Sequences.from_array(self._fetched.lookup(_keys(ids))[1].reshape(len(ids), self.shape[1]))
+
+    def _read_layout(self, sizes: dict[str, int]) -> list[Any]:
+        indexes = [name for name in sizes if name.endswith(".idx")]
+        require(len(indexes) == 1, f"{self.repo} must hold one .idx file, but it holds {len(indexes)}")
+        hub.require_online(f"the index of {self.repo}")
+        with hub.hub_errors(f"the data set {self.repo}"):
+            layout = read_layout(indexes[0], sizes, self._files.read, LENGTHS_CHECKED)
+        return [layout.shape, layout.dtype.str, list(layout.shards.items())]
 
     def _fetch(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if not len(ids):
             return
+        hub.require_online(f"{len(ids):,} of the sequences needed from {self.repo}")
         runs = np.split(ids, np.flatnonzero((np.diff(ids) > 1) | (ids[1:] % LONGEST_RUN == 0)) + 1)
-        self._given_up.clear()
+        self._files.given_up.clear()
         # Its threads are daemons, so a job that is told to stop does not sit out a rate limit first.
-        with ThreadPool(CONNECTIONS) as pool, progress("Fetching rows", len(ids)) as advance:
+        with ThreadPool(CONNECTIONS) as pool, progress("Fetching sequences", len(ids)) as advance:
             try:
-                with hub_errors(f"rows of {self.repo}"):
-                    for run, rows in pool.imap_unordered(self._read_run, runs):
-                        yield run, rows
+                with hub.hub_errors(f"sequences of {self.repo}"):
+                    for run, tokens in pool.imap_unordered(self._read_run, runs):
+                        yield run, tokens
                         advance(len(run))
             finally:
-                self._given_up.set()
+                self._files.given_up.set()
 
     def _read_run(self, run: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return run, self.layout.read(self._read, run[0], len(run))
-
-    def _read(self, name: str, start: int, stop: int) -> bytes:
-        """The Hub's client waits out rate limits and retries a request, but not a body that breaks off."""
-        for attempt in range(ATTEMPTS - 1):
-            try:
-                return self._request(name, start, stop)
-            except InputError:
-                raise
-            except Exception:
-                self._signed.pop(name, None)
-                if self._given_up.wait(attempt):
-                    raise
-        return self._request(name, start, stop)
-
-    def _request(self, name: str, start: int, stop: int) -> bytes:
-        wanted = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        # The Hub redirects to a signed address. Going straight there spares its quota of requests.
-        if signed := self._signed.get(name):
-            with get_session().stream("GET", signed, headers=wanted, timeout=60) as response:
-                return self._body(response, name, start, stop)
-        url = hf_hub_url(self.repo, name, repo_type="dataset", endpoint=self._endpoint)
-        headers = build_hf_headers() | wanted
-        with http_stream_backoff("GET", url, headers=headers, follow_redirects=True, timeout=60) as response:
-            commit = [*response.history, response][0].headers.get("X-Repo-Commit", self.commit)
-            require(commit == self.commit, f"{self.repo} changed while it was being read: run the command again")
-            body = self._body(response, name, start, stop)
-            if response.history:
-                self._signed[name] = str(response.url)
-            return body
-
-    def _body(self, response: Any, name: str, start: int, stop: int) -> bytes:
-        hf_raise_for_status(response)
-        require(
-            response.status_code == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {start}-"),
-            f"the server ignored the Range header for {name} of {self.repo}, so single rows cannot be read. "
-            "Check any proxy or HF_ENDPOINT, or download the shards and set corpus.path=",
-        )
-        body = response.read()
-        if len(body) != stop - start:
-            raise OSError(f"asked for {stop - start} bytes of {name}, and got {len(body)}")
-        return body
+        return run, self.layout.read(self._files.read, run[0], len(run))
 
 
 def _keys(ids: np.ndarray) -> np.ndarray:

@@ -1,48 +1,78 @@
 """Text corpora, streamed a document at a time."""
 
 import glob
-import json
 import os
 import re
 import sysconfig
 import tokenize
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+from pyarrow import parquet
+
+from rotelab.data.columns import batch_texts, checked_text, column_named
+from rotelab.data.delimited import delimited_texts, has_raw_quotes
+from rotelab.data.hub_texts import dataset_content, dataset_texts, validation_split
+from rotelab.data.records import DAMAGE, JSON_FORMATS, json_values, open_text
 from rotelab.errors import InputError, require
 from rotelab.settings.corpus import HubCorpusConfig, TextCorpusConfig
 from rotelab.storage.cache import Cache, digest
-from rotelab.storage.hub import hub_errors
-from rotelab.storage.tables import file_format, find_header
+from rotelab.storage.tables import file_format, open_bytes
 
-BUILDERS = {"txt": "text", "jsonl": "lines", "json": "json", "csv": "csv", "tsv": "csv", "parquet": "parquet"}
+RECORD_FORMATS = (*JSON_FORMATS, "csv", "tsv", "parquet", "pq")
+SAME_FORMAT = {"ndjson": "jsonl", "jsonlines": "jsonl"}
 NOT_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test", "__pycache__"}
-WHOLE_FILE_BYTES = 1 << 22  # Larger text files are streamed by line.
+PART = 1 << 20  # Characters of a plain file that are read at once.
+FIND_VALIDATION = ""  # In place of a split's name.
+_README = re.compile(r"readme(\.[\w.-]+)?", re.IGNORECASE)
+_ABOUT_RECORDS = re.compile(r"(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff))?", re.IGNORECASE)
 
-Document = Iterable[str]  # Its text, in parts.
+
+@dataclass(frozen=True)
+class Document:
+    """A text, which gives its parts when iterated."""
+
+    parts: Iterable[str]
+    source: str  # A file or a data set.
+    record: int | None = None  # From 1.
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.parts)
+
+    @property
+    def name(self) -> str:
+        return self.source if self.record is None else f"{self.source}#{self.record}"
 
 
 @dataclass(frozen=True)
 class Texts:
+    """A corpus that can be read again and again."""
+
     digest: str
     documents: Callable[[], Iterator[Document]]
     size: int | None  # In bytes, where that says how much text there is.
 
 
 def open_texts(corpus: TextCorpusConfig, cache: Cache) -> Texts:
+    """Opens the files, data set or standard library that `corpus` names."""
     content: Any
     size = None
     if isinstance(corpus, HubCorpusConfig):
-        content = [_hub_content(corpus, cache), corpus.subset, corpus.split]
-        read = partial(_hub_documents, corpus, content[0])
+        version = dataset_content(corpus, cache)
+        commit = version if isinstance(version, str) else None
+        if corpus.split == FIND_VALIDATION:
+            corpus = replace(corpus, split=validation_split(corpus, commit, cache))
+        content, read = [version, corpus.subset, corpus.split], partial(_dataset_documents, corpus, commit)
     else:
         files = _library_files() if corpus.name == "stdlib" else find_files(str(corpus.path))
-        content = [[file_format(path), cache.content_digest(path)] for path in files]
-        read = partial(_file_documents, files, corpus.column)
+        contents = {path: _file_content(path, corpus.column, cache) for path in files}
+        raw_quotes = {path for path in files if "raw quotes" in contents[path]}
+        content, read = list(contents.values()), partial(_file_documents, files, corpus.column, raw_quotes)
         if corpus.name == "stdlib":
             read = partial(_source_documents, files)
         if corpus.max_documents is None and all(path.suffix in (".py", ".txt", ".jsonl", ".csv") for path in files):
@@ -52,16 +82,97 @@ def open_texts(corpus: TextCorpusConfig, cache: Cache) -> Texts:
 
 
 def text_at(path: str, column: str, split: str | None) -> TextCorpusConfig:
-    """Files if there are any by that name, and otherwise a data set on the Hub."""
+    """Names validation text: files if there are any by that name, and otherwise a data set on the Hub.
+
+    With no `split`, the data set's only split is read, or else the one for validation.
+    """
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", path) or Path(path).parent.is_dir():
         return TextCorpusConfig("files", path, column=column)
-    if split is None:
-        import datasets
+    return HubCorpusConfig("hf", path, column=column, split=split or FIND_VALIDATION)
 
-        with hub_errors(f"the data set {path}"):
-            splits = datasets.get_dataset_split_names(path)
-        split = splits[0] if len(splits) == 1 else "validation"
-    return HubCorpusConfig("hf", path, column=column, split=split)
+
+def find_files(pattern: str) -> list[Path]:
+    """Lists a file, everything under a folder, or a glob's matches, without hidden files or those about the data."""
+    named = Path(pattern).expanduser()
+    query = glob.escape(str(named)) if named.exists() else str(named)
+    matches = glob.glob(f"{query}/**" if named.is_dir() else query, recursive=True)  # noqa: PTH207
+    files = _without_documentation(sorted({path for path in map(Path, matches) if path.is_file()}))
+    require(files, f"no files match {pattern}")
+    others = [path for path in files if file_format(path) not in (*RECORD_FORMATS, "txt", "md")]
+    if named.is_dir() and 0 < len(others) < len(files):
+        raise InputError(
+            f"{pattern} mixes corpus files with others, such as {others[0].name}: "
+            f"choose among them with a glob, such as '{named}/**/*{min(set(files) - set(others)).suffix}'"
+        )
+    return files
+
+
+def _without_documentation(files: list[Path]) -> list[Path]:
+    """A README is a document only among other Markdown, and a licence only among other plain text."""
+    has_records = any(file_format(path) in RECORD_FORMATS for path in files)
+    data = [
+        path
+        for path in files
+        if file_format(path) in RECORD_FORMATS
+        or not (_README.fullmatch(path.name) or (has_records and _ABOUT_RECORDS.fullmatch(path.name)))
+    ]
+    return files if all(file_format(path) == "md" for path in data) else data
+
+
+def _file_content(path: Path, column: str, cache: Cache) -> list[str]:
+    """All that decides a file's documents: how it is read, and its bytes."""
+    kind = file_format(path)
+    content = [SAME_FORMAT.get(kind, kind), cache.content_digest(path)]
+    if kind in ("csv", "tsv") and path.stat().st_size:
+        is_raw = cache.remember("digests", ["raw quotes", content, column], partial(has_raw_quotes, path, column))
+        return [*content, "raw quotes"] if is_raw else content
+    return content
+
+
+def _file_documents(files: list[Path], column: str, raw_quotes: set[Path]) -> Iterator[Document]:
+    for path in files:
+        kind = file_format(path)
+        if not path.stat().st_size:
+            continue
+        if kind not in RECORD_FORMATS:
+            yield Document(_plain_text(path), str(path))
+        elif kind in JSON_FORMATS:
+            yield from _numbered(_json_texts(path, column), str(path))
+        elif kind in ("csv", "tsv"):
+            yield from _numbered(delimited_texts(path, column, path in raw_quotes), str(path))
+        else:
+            yield from _numbered(_parquet_texts(path, column), str(path))
+
+
+def _dataset_documents(corpus: HubCorpusConfig, commit: str | None) -> Iterator[Document]:
+    return _numbered(dataset_texts(corpus, commit), str(corpus.path))
+
+
+def _numbered(texts: Iterable[str], source: str) -> Iterator[Document]:
+    return (Document([text], source, number) for number, text in enumerate(texts, 1))
+
+
+def _plain_text(path: Path) -> Iterator[str]:
+    with open_text(path) as file:
+        yield from iter(partial(file.read, PART), "")
+
+
+def _json_texts(path: Path, column: str) -> Iterator[str]:
+    """A record is an object with the column, or the text itself."""
+    for number, record in enumerate(json_values(path), 1):
+        text = record
+        if isinstance(record, dict):
+            text = record[column_named(f"record {number} of {path}", column, list(record))]
+        yield checked_text(str(path), column, number, text)
+
+
+def _parquet_texts(path: Path, column: str) -> Iterator[str]:
+    try:
+        with open_bytes(path) as content, parquet.ParquetFile(content) as file:
+            name = column_named(str(path), column, file.schema_arrow.names)
+            yield from batch_texts(str(path), column, file.iter_batches(256, columns=[name]))
+    except (pa.ArrowException, UnicodeDecodeError, *DAMAGE) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
 
 
 def _library_files() -> list[Path]:
@@ -76,131 +187,4 @@ def _library_files() -> list[Path]:
 def _source_documents(files: list[Path]) -> Iterator[Document]:
     for path in files:
         with tokenize.open(path) as file:
-            yield [file.read()]
-
-
-def find_files(pattern: str) -> list[Path]:
-    """A file, everything under a folder, or a glob's matches. Hidden files are passed over."""
-    named = Path(pattern).expanduser()
-    query = glob.escape(str(named)) if named.exists() else str(named)
-    matches = glob.glob(f"{query}/**" if named.is_dir() else query, recursive=True)  # noqa: PTH207
-    files = sorted(path for path in map(Path, matches) if path.is_file())
-    require(files, f"no files match {pattern}")
-    others = [path for path in files if file_format(path) not in BUILDERS and file_format(path) != "md"]
-    if named.is_dir() and len(others) < len(files) and others:
-        raise InputError(
-            f"{pattern} mixes corpus files with others, such as {others[0].name}: "
-            f"choose among them with a glob, such as '{named}/**/*{_ending(files, others)}'"
-        )
-    return files
-
-
-def _ending(files: list[Path], others: list[Path]) -> str:
-    return min(set(files) - set(others)).suffix
-
-
-def _file_documents(files: list[Path], column: str) -> Iterator[Document]:
-    """A file with any other ending is plain text, and one document."""
-
-    def is_small_text(path: Path) -> bool:
-        return BUILDERS.get(file_format(path), "text") == "text" and path.stat().st_size < WHOLE_FILE_BYTES
-
-    for small, run in groupby(files, is_small_text):
-        paths = list(run)
-        if small:
-            yield from ([text] for text in _read("text", paths, "text", sample_by="document"))
-            continue
-        for path in paths:
-            builder = BUILDERS.get(file_format(path), "text")
-            if builder == "text":
-                yield _read("text", [path], "text", keep_linebreaks=True)
-            else:
-                yield from ([text] for text in _table_texts(builder, path, column))
-
-
-def _table_texts(builder: str, path: Path, column: str) -> Iterator[str]:
-    if builder == "lines":
-        return _json_lines(path, column)
-    if builder != "csv":
-        return _read(builder, [path], column)
-    from datasets import Features, Value
-
-    header = find_header(path, [column])
-    names = [f"column {index}" for index in range(len(header.names))]
-    # Every field is text, and the header is read as a row, so that a line with too many fields is an error.
-    options = {"sep": header.separator, "skiprows": header.line, "header": None, "column_names": names}
-    features = Features({name: Value("string") for name in names})
-    wanted = names[header.names.index(column.lower())]
-    return islice(_read("csv", [path], wanted, features=features, na_filter=False, **options), 1, None)
-
-
-def _json_lines(path: Path, column: str) -> Iterator[str]:
-    """Read as lines, since datasets' JSON reader turns text that looks like a date into one."""
-    for number, line in enumerate(_read("text", [path], "text"), 1):
-        if line.strip():
-            try:
-                record = dict(json.loads(line))
-            except (ValueError, TypeError) as error:
-                raise InputError(f"{path} cannot be read: line {number} is not a JSON object ({error})") from error
-            yield _text(str(path), column, number, record[_named(f"line {number} of {path}", column, list(record))])
-
-
-def _named(source: str, column: str, names: list[str]) -> str:
-    found = [column] if column in names else [name for name in names if name.strip().lower() == column.lower()]
-    if len(found) != 1:
-        raise InputError(f"{source} has no column {column!r}; set corpus.column= to one of {', '.join(names)}")
-    return found[0]
-
-
-def _text(source: str, column: str, number: int, value: object) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{source}: {column!r} in record {number} is not text: {value!r:.60}")
-    return value
-
-
-def _read(builder: str, paths: list[Path], column: str, **options: Any) -> Iterator[str]:
-    if builder != "parquet":
-        options["encoding"] = "utf-8-sig"
-    source = str(paths[0]) + (f" or one of the {len(paths) - 1} files after it" if len(paths) > 1 else "")
-    names = [glob.escape(str(path.resolve())) for path in paths if path.stat().st_size]
-    if names:
-        yield from _column(source, column, builder, data_files=names, split="train", **options)
-
-
-def _column(source: str, column: str, /, *arguments: Any, **options: Any) -> Iterator[str]:
-    import datasets
-
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # Even a local load would call home.
-    datasets.disable_progress_bars()
-    datasets.logging.set_verbosity(datasets.logging.CRITICAL)
-    try:
-        number = 0
-        for batch in datasets.load_dataset(*arguments, streaming=True, **options).with_format("arrow").iter(256):
-            for value in batch[_named(source, column, batch.column_names)].to_pylist():
-                number += 1
-                yield _text(source, column, number, value)
-    except InputError:
-        raise
-    except Exception as error:  # datasets wraps every reader's own exceptions.
-        cause = error.__cause__ or error
-        advice = " Save it as UTF-8." if isinstance(cause, UnicodeError) else ""
-        raise InputError(f"{source} cannot be read: {str(cause).strip() or 'it is empty'}.{advice}") from error
-
-
-def _hub_content(corpus: HubCorpusConfig, cache: Cache) -> Any:
-    """The data set's commit, or the digests of a local copy's files."""
-    folder = Path(str(corpus.path)).expanduser()
-    if folder.is_dir():
-        files = sorted(path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
-        return {path.relative_to(folder).as_posix(): cache.content_digest(path) for path in files}
-    from huggingface_hub import dataset_info
-
-    with hub_errors(f"the data set {corpus.path}"):
-        return dataset_info(str(corpus.path), revision=corpus.revision).sha
-
-
-def _hub_documents(corpus: HubCorpusConfig, content: Any) -> Iterator[Document]:
-    path = str(Path(str(corpus.path)).expanduser())
-    commit = content if isinstance(content, str) else None
-    for text in _column(path, corpus.column, path, corpus.subset, split=corpus.split, revision=commit):
-        yield [text]
+            yield Document([file.read()], str(path))

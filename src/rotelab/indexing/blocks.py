@@ -12,14 +12,13 @@ from rotelab.indexing.suffix_index import BLOCK_TOKENS, BOUNDARY, Blocks
 
 
 def store_blocks(store: TokenizedCorpus) -> Blocks:
-    """Gives a tokenised corpus's documents. An end token becomes the boundary, so no passage holds one."""
-    separated = store.tokenizer.end_id is not None
+    """Gives a tokenised corpus's documents. A separator becomes the boundary, so no passage holds one."""
 
     def blocks() -> Iterator[np.ndarray]:
-        for block, ends in _stretches(store.tokens, store.ends):
-            if separated:
-                block[ends - 1] = BOUNDARY
-            yield block if separated else np.insert(block, ends, BOUNDARY)
+        for block, ends, documents in _stretches(store.tokens, store.ends):
+            is_separated = store.is_separated[documents]
+            block[ends[is_separated] - 1] = BOUNDARY
+            yield np.insert(block, ends[~is_separated], BOUNDARY)
 
     return blocks
 
@@ -36,7 +35,7 @@ def row_blocks(source: SequenceSource, ids: np.ndarray | None = None, end_id: in
             stops = sequences.offsets[1:]
             if leading_empty := np.count_nonzero(stops == 0):
                 yield np.full(leading_empty, BOUNDARY)
-            for block, ends in _stretches(sequences.tokens, stops):
+            for block, ends, _ in _stretches(sequences.tokens, stops):
                 require(block.min() >= 0, f"token ids cannot be negative, but the sequences hold {block.min()}")
                 block[block == end_id] = BOUNDARY
                 yield np.insert(block, ends, BOUNDARY)
@@ -56,9 +55,9 @@ def _groups(source: SequenceSource, ids: np.ndarray | None) -> Iterator[np.ndarr
         yield np.arange(start, stop) if ids is None else ids[start:stop]
 
 
-def _stretches(tokens: np.ndarray, ends: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Copies of the tokens, a block at a time, each with the places in it where a document stops."""
+def _stretches(tokens: np.ndarray, ends: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, slice]]:
+    """Copies of the tokens, a block at a time, each with the places in it where documents stop, and which those are."""
     for start in range(0, len(tokens), BLOCK_TOKENS):
         block = np.array(tokens[start : start + BLOCK_TOKENS], np.int64)
         first, last = np.searchsorted(ends, [start, start + len(block)], side="right")
-        yield block, ends[first:last] - start
+        yield block, ends[first:last] - start, slice(first, last)

@@ -1,47 +1,71 @@
 """Anybody's tokenizer, converted once by transformers and then read without it."""
 
+from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
 
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
 from rotelab.runs.checkpoints import is_folder
+from rotelab.storage import hub
 from rotelab.storage.cache import Cache
-from rotelab.storage.hub import hub_errors
 
-FILES = ("tokenizer*", "vocab.*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
+VERSION = 2  # Part of every converted tokenizer's key.
+FILES = (
+    "tokenizer*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "tekken.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
 
 
 def has_tokenizer(folder: Path) -> bool:
-    return any(path for pattern in FILES for path in folder.glob(pattern))
+    """Says whether a folder holds any of a tokenizer's files."""
+    return any(path.is_file() for pattern in FILES for path in folder.glob(pattern))
 
 
 def pretrained_tokenizer(path: str, cache: Cache) -> Tokenizer:
-    content: Any
+    """Returns the tokenizer of a folder or a Hub repository."""
     if is_folder(path):
         folder = Path(path).expanduser()
-        path, commit = str(folder), None
         require(has_tokenizer(folder), f"{path} holds no tokenizer: name one with corpus.tokenizer=")
-        content = {file.name: cache.content_digest(file) for pattern in FILES for file in folder.glob(pattern)}
-    else:
-        from huggingface_hub import model_info
+        if Tokenizer.is_saved_in(folder):
+            return Tokenizer.load(folder)
+        files = [file for file in folder.iterdir() if file.is_file() and _is_needed(file.name)]
+        content = {file.name: cache.content_digest(file) for file in files}
+        return Tokenizer.load(
+            cache.folder("tokenizers", [VERSION, content], lambda to: _convert(path, folder).save(to))
+        )
 
-        with hub_errors(f"the tokenizer {path}"):
-            content = commit = model_info(path).sha
+    listing = hub.model_listing(path, "main", None, cache)
+    names = sorted(filter(_is_needed, listing["files"]))
+    require(names, f"{path} holds no tokenizer")
 
-    def convert(folder: Path) -> None:
-        from transformers import AutoTokenizer
+    def fetch(to: Path) -> None:
+        files = [hub.download(path, name, listing["commit"], None) for name in names]
+        _convert(path, files[0].parent).save(to)
 
-        from rotelab.scoring.loading import quieten_transformers
+    return Tokenizer.load(cache.folder("tokenizers", [VERSION, listing["commit"], names], fetch))
 
-        quieten_transformers()
-        try:
-            loaded = AutoTokenizer.from_pretrained(path, revision=commit, trust_remote_code=False)
-            tokenizer = Tokenizer(loaded.backend_tokenizer, loaded.eos_token or loaded.sep_token)
-        except Exception as error:  # Each tokenizer format fails in its own way.
-            raise InputError(f"the tokenizer {path} cannot be loaded: {' '.join(str(error).split())[:300]}") from error
-        # With no tokenizer files, transformers makes an empty one and says nothing.
-        require(tokenizer.size > len(loaded.all_special_tokens) + 8, f"{path} holds no tokenizer")
-        tokenizer.save(folder)
 
-    return Tokenizer.load(cache.folder("tokenizers", content, convert))
+def _is_needed(name: str) -> bool:
+    """transformers chooses the tokenizer's class by the model's config, if the tokenizer's own names none."""
+    return "/" not in name and any(fnmatch(name, pattern) for pattern in (*FILES, "config.json"))
+
+
+def _convert(name: str, folder: Path) -> Tokenizer:
+    from transformers import AutoTokenizer
+
+    from rotelab.scoring.loading import quieten_transformers
+
+    quieten_transformers()
+    try:
+        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer = Tokenizer.from_transformers(loaded)
+    except Exception as error:  # Each tokenizer format fails in its own way.
+        raise InputError(f"the tokenizer {name} cannot be loaded: {' '.join(str(error).split())[:300]}") from error
+    # With no tokenizer files, transformers makes an empty one and says nothing.
+    require(tokenizer.size > len(loaded.all_special_tokens) + 8, f"{name} holds no tokenizer")
+    return tokenizer

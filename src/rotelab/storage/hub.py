@@ -1,16 +1,94 @@
-"""Turns the Hugging Face Hub's failures into messages that name what was wanted."""
+"""Asks the Hugging Face Hub, waits out its limits, and answers from the cache under HF_HUB_OFFLINE=1."""
 
-from collections.abc import Iterator
+import logging
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import quote
 
-from rotelab.errors import InputError
+from rotelab.errors import InputError, require
 from rotelab.storage.cache import Cache
+
+TIMEOUT = 30  # Seconds without an answer.
+RETRIES = 3  # After a timeout or a server's error.
+QUOTA_WAITS = 12  # Other jobs at the same address may use up the next window too.
+QUOTA_WINDOW = 300  # Seconds.
+
+Answer = TypeVar("Answer")
+
+
+def branches(repo: str, cache: Cache) -> dict[str, str]:
+    """Returns the commit of each of a model's branches."""
+
+    def ask() -> dict[str, str]:
+        return {ref["name"]: ref["targetCommit"] for ref in _api(f"models/{repo}/refs")[0]["branches"]}
+
+    return _latest(f"the revisions of {repo}", ["branches", repo], ask, cache)
+
+
+def model_listing(repo: str, revision: str, commit: str | None, cache: Cache) -> dict[str, Any]:
+    """Returns a revision's `commit`, and its `files` with their sizes. With a `commit`, the Hub is asked only once."""
+    wanted = f"{repo} at {revision}"
+
+    def ask() -> dict[str, Any]:
+        return _listing(f"models/{repo}/revision/{quote(revision, safe='')}?blobs=true")
+
+    if commit:
+        return _lasting(wanted, [repo, revision, commit], ask, cache)
+    key = ["model", repo, revision]
+    if is_offline() and cache.recall("revisions", key) is None and (copy := _downloaded_listing(repo, revision)):
+        return copy
+    return _latest(wanted, key, ask, cache)
+
+
+def dataset_listing(repo: str, revision: str | None, cache: Cache) -> dict[str, Any]:
+    """Returns a data set's `commit`, and its `files`."""
+    route = f"datasets/{repo}/revision/{quote(revision, safe='')}" if revision else f"datasets/{repo}"
+    return _latest(f"the data set {repo}", ["dataset", repo, revision], lambda: _listing(route), cache)
+
+
+def dataset_sizes(repo: str, commit: str, cache: Cache) -> dict[str, int]:
+    """Returns the size in bytes of each file at the top of a data set."""
+
+    def ask() -> dict[str, int]:
+        entries = (entry for page in _api(f"datasets/{repo}/tree/{commit}") for entry in page)
+        return {entry["path"]: entry["size"] for entry in entries if entry["type"] == "file"}
+
+    return _lasting(f"the files of {repo}", ["sizes", repo, commit], ask, cache)
+
+
+def download(repo: str, name: str, commit: str, folder: Path | None, kind: str = "model") -> Path:
+    """Fetches one file of a model or a `dataset` into `folder`, or else into the Hub's own cache."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    wanted = f"{name} of {repo} at {commit}"
+    if not isinstance(try_to_load_from_cache(repo, name, revision=commit, repo_type=kind), str):
+        require_online(wanted)
+    with hub_errors(wanted):
+        return Path(patiently(lambda: hf_hub_download(repo, name, repo_type=kind, revision=commit, local_dir=folder)))
+
+
+def is_offline() -> bool:
+    """Says whether HF_HUB_OFFLINE is set."""
+    from huggingface_hub import is_offline_mode
+
+    return is_offline_mode()
+
+
+def require_online(wanted: str) -> None:
+    """Refuses, under HF_HUB_OFFLINE=1, what the cache does not hold."""
+    require(
+        not is_offline(),
+        f"HF_HUB_OFFLINE is set, and the cache does not hold {wanted}: "
+        "run the command once with internet access, and with the same cache= and HF_HOME",
+    )
 
 
 @contextmanager
 def hub_errors(wanted: str) -> Iterator[None]:
+    """Turns any failure into an error that names what was wanted."""
     # The client's exceptions have no common base, and its HTTP library differs between versions.
     try:
         yield
@@ -21,29 +99,95 @@ def hub_errors(wanted: str) -> Iterator[None]:
         raise InputError(f"could not get {wanted} from the Hugging Face Hub: {reason[:300]}") from error
 
 
-def branches(repo: str, cache: Cache) -> dict[str, str]:
-    """The commit of each of a model's branches."""
-    from huggingface_hub import HfApi
+def patiently(request: Callable[[], Answer]) -> Answer:
+    """Makes a request, again once a used-up quota is renewed, and a few times more after a passing failure."""
+    waits = retries = 0
+    while True:
+        try:
+            return request()
+        except Exception as error:
+            causes = list(_causes(error))
+            response = next((cause.response for cause in causes if getattr(cause, "response", None) is not None), None)
+            status = 0 if response is None else response.status_code
+            is_passing = status >= 500 or any(
+                isinstance(cause, TimeoutError | ConnectionResetError) for cause in causes
+            )
+            if status == 429 and (waits := waits + 1) <= QUOTA_WAITS:
+                seconds = _seconds_to_renewal(response, waits)
+                logging.getLogger(__name__).warning("The Hub's quota of requests is used up: waiting %d s.", seconds)
+                time.sleep(seconds)
+            elif is_passing and (retries := retries + 1) <= RETRIES:
+                time.sleep(retries - 1)
+            else:
+                raise
 
-    with hub_errors(f"the revisions of {repo}"):
-        return {ref.name: ref.target_commit for ref in HfApi().list_repo_refs(repo).branches}
+
+def _causes(error: BaseException | None) -> Iterator[Any]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
-def model_listing(repo: str, revision: str, commit: str | None, cache: Cache) -> dict[str, Any]:
-    """A revision's `commit`, and its `files` with their sizes. It is remembered where its commit is known."""
-    from huggingface_hub import HfApi
+def _seconds_to_renewal(response: Any, waits: int) -> int:
+    from huggingface_hub.utils import parse_ratelimit_headers
 
-    def ask() -> dict[str, Any]:
-        with hub_errors(f"{repo} at {revision}"):
-            info = HfApi().model_info(repo, revision=revision, files_metadata=True)
-        return {"commit": info.sha, "files": {file.rfilename: file.size for file in info.siblings or []}}
-
-    return cache.remember("revisions", [repo, revision, commit], ask) if commit else ask()
+    quota, stated = parse_ratelimit_headers(response.headers), response.headers.get("Retry-After", "")
+    if quota and not quota.remaining:
+        return min(quota.reset_in_seconds, QUOTA_WINDOW) + 1  # The header is rounded down.
+    return min(int(stated) if stated.isdecimal() else 2**waits, QUOTA_WINDOW)
 
 
-def download(repo: str, name: str, commit: str, folder: Path | None) -> Path:
-    """Fetches one file of a model into `folder`, or else into the Hub's own cache."""
-    from huggingface_hub import hf_hub_download
+def _api(route: str) -> list[Any]:
+    """Every page of an answer. The client's own methods for these routes would wait for ever on a silent server."""
+    from huggingface_hub import constants, get_session
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-    with hub_errors(f"{name} of {repo} at {commit}"):
-        return Path(hf_hub_download(repo, name, revision=commit, local_dir=folder))
+    def get() -> Any:
+        response = get_session().get(url, headers=build_hf_headers(), timeout=TIMEOUT)
+        hf_raise_for_status(response)
+        return response
+
+    pages, url = [], f"{constants.ENDPOINT}/api/{route}"
+    while url:
+        response = patiently(get)
+        pages.append(response.json())
+        url = response.links.get("next", {}).get("url")
+    return pages
+
+
+def _listing(route: str) -> dict[str, Any]:
+    info = _api(route)[0]
+    return {"commit": info["sha"], "files": {file["rfilename"]: file.get("size") for file in info.get("siblings", [])}}
+
+
+def _downloaded_listing(repo: str, revision: str) -> dict[str, Any] | None:
+    """The listing of a model that another program put in the Hub's own cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for name in ("config.json", "tokenizer_config.json"):
+        if isinstance(path := try_to_load_from_cache(repo, name, revision=revision), str):
+            folder = Path(path).parent
+            return {"commit": folder.name, "files": {file.name: file.stat().st_size for file in folder.iterdir()}}
+    return None
+
+
+def _latest(wanted: str, key: list[Any], ask: Callable[[], Any], cache: Cache) -> Any:
+    """An answer that can change: asked for each time, and kept for when the Hub cannot be asked."""
+    stored = cache.recall("revisions", key)
+    if stored is not None and is_offline():
+        return stored
+    answer = _asked(wanted, ask)
+    if answer != stored:
+        cache.store("revisions", key, answer)
+    return answer
+
+
+def _lasting(wanted: str, key: list[Any], ask: Callable[[], Any], cache: Cache) -> Any:
+    """An answer about a commit, which never changes."""
+    return cache.remember("revisions", key, lambda: _asked(wanted, ask))
+
+
+def _asked(wanted: str, ask: Callable[[], Any]) -> Any:
+    require_online(wanted)
+    with hub_errors(wanted):
+        return ask()
