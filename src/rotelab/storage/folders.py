@@ -3,7 +3,8 @@
 import html
 import json
 import os
-import tempfile
+import shutil
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -108,7 +109,7 @@ def claim_results(folder: Path, config: Mapping[str, Any]) -> Iterator[Claim]:
 
     def check(claimed: Claim) -> None:
         require(not is_finished(folder), f"{folder} already holds results: choose another out=")
-        if not _began(folder, config):
+        if not _began(claimed, config):
             claimed.require_free(OUTPUTS)
             # They may be this job's input, and would pass for its results.
             left = [name for name in claimed.record if name != CONFIG and os.path.lexists(folder / name)]
@@ -118,35 +119,40 @@ def claim_results(folder: Path, config: Mapping[str, Any]) -> Iterator[Claim]:
             )
 
     with claim(folder, check, finished_by=SUMMARY) as claimed:
-        is_resumed = _began(folder, config)
+        is_resumed = _began(claimed, config)
         if is_resumed and not claimed.record:
-            _set_aside_results(folder)
+            _set_aside(folder, config)
         claimed.publish({CONFIG: text_writer(to_yaml(config))}, [CONFIG] if is_resumed else [])
         yield claimed
 
 
-def _began(folder: Path, config: Mapping[str, Any]) -> bool:
-    """Whether config.yaml is this very job's, and holds no setting that `config` lacks.
+def _began(claimed: Claim, config: Mapping[str, Any]) -> bool:
+    """Whether config.yaml holds this very job's settings, laid out as rotelab writes them.
 
     That identifies a job which kept no record, as rotelab 0.1 did not. Its other files are never replaced.
     """
-    stored = read_unedited(folder / CONFIG)
-    keys = dict(flatten(stored)).keys()
-    is_whole = {"command", "out", "seeds.order", "tracker.name"} <= keys <= dict(flatten(config)).keys()
-    return is_whole and stored["out"] == config["out"] and not changed_settings(stored, config)
+    stored = read_unedited(claimed.folder / CONFIG)
+    is_whole = {"command", "out", "seeds.order", "tracker.name"} <= dict(flatten(stored)).keys()
+    if not is_whole or stored.keys() - config.keys() or (CONFIG in claimed.record and not claimed.wrote(CONFIG)):
+        return False
+    return stored["out"] == config["out"] and not changed_settings(stored, config)
 
 
-def _set_aside_results(folder: Path) -> None:
-    """Moves into a subfolder the results of a job that wrote its report, but has no summary and no record.
+def _set_aside(folder: Path, config: Mapping[str, Any]) -> None:
+    """Keeps in a subfolder what would be lost of a job that has neither a summary nor a record.
 
-    They are known by being dated between its settings and the report that quotes those. That is too weak to delete by.
+    That is its settings, if one has since been dropped, and its results, if it got as far as its report. Those are
+    known by being dated between the settings and the report that quotes them, which is too weak to delete by.
     """
-    config, report = folder / CONFIG, folder / "report.html"
+    settings, report = folder / CONFIG, folder / "report.html"
     page = report.read_bytes().decode(errors="replace") if report.is_file() and not report.is_symlink() else ""
-    if f"<pre>{config.read_text(encoding='utf-8')}</pre>" not in html.unescape(page):
+    is_reported = f"<pre>{settings.read_text(encoding='utf-8')}</pre>" in html.unescape(page)
+    if not is_reported and dict(flatten(read_config(folder))).keys() <= dict(flatten(config)).keys():
         return
-    first, last = config.stat().st_mtime, report.stat().st_mtime
-    earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=folder))
-    for path in (*folder.glob("*.parquet"), *folder.glob("figures"), report):
-        if not path.is_symlink() and all(first <= part.lstat().st_mtime <= last for part in (path, *path.glob("*"))):
+    earlier = folder / f"earlier-{uuid.uuid4().hex[:8]}"
+    earlier.mkdir()
+    shutil.copy2(settings, earlier)
+    for path in (*folder.glob("*.parquet"), *folder.glob("figures"), report) if is_reported else ():
+        times = [part.lstat().st_mtime for part in (path, *path.glob("*"))]
+        if not path.is_symlink() and settings.stat().st_mtime <= min(times) <= max(times) <= report.stat().st_mtime:
             path.rename(earlier / path.name)
