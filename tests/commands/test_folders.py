@@ -110,19 +110,22 @@ def test_a_failed_job_gives_way_but_not_to_one_that_would_overwrite_its_input(la
     assert [path.read_text() for path in theirs] == ["mine"] * 4 and not (out / STATE).exists()
 
 
-def test_a_job_that_release_0_1_left_unfinished_goes_on_and_loses_nothing(tmp_path):
+def test_a_job_that_release_0_1_left_unfinished_goes_on_and_loses_nothing(tmp_path, monkeypatch):
+    out = tmp_path / "out"
     stored = yaml.safe_load((Path(__file__).parents[1] / "stored/format-1/run0/config.yaml").read_text())
-    text = put(tmp_path / "config.yaml", to_yaml(stored | {"out": str(tmp_path)})).read_text()
-    weights = put(tmp_path / "checkpoints" / "step0" / "weights", "weights")
+    text = put(out / "config.yaml", to_yaml(stored | {"out": str(out)})).read_text()
+    weights = put(out / "checkpoints" / "step0" / "weights", "weights")
     del stored["corpus"]["planted"]  # A later version may have dropped one setting, and gained another.
-    config = stored | {"out": str(tmp_path), "run": None}
+    config = stored | {"out": str(out), "run": None}
     with pytest.raises(InputError, match=r"config\.yaml, which could be overwritten"):
-        (trained() + Result(config=config | {"seed": 1})).save(tmp_path)
-    with pytest.raises(InputError, match="checkpoints, which could be overwritten"):
-        (trained("other weights") + Result(config=config)).save(tmp_path)
-    (trained() + Result(config=config)).save(tmp_path)
-    assert weights.read_text() == "weights"
-    assert [path.read_text() for path in tmp_path.glob("earlier-*/config.yaml")] == [text]
+        (trained() + Result(config=config | {"seed": 1})).save(out)
+    result = trained() + Result(config=config)
+    for _ in moments(monkeypatch, out, lambda: result.save(out)):
+        with pytest.raises(InputError, match="checkpoints, which could be overwritten"):
+            (trained("other weights") + Result(config=config)).save(out)
+        result.save(out)
+        assert weights.read_text() == "weights"
+        assert {path.read_text() for path in out.glob("earlier-*/config.yaml")} == {text}
 
 
 def test_two_jobs_do_not_share_a_folder(tmp_path):

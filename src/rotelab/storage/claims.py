@@ -38,7 +38,7 @@ class Claim:
 
     @property
     def record(self) -> dict[str, list[str]]:
-        """The signatures of all that was placed under each name."""
+        """The signatures that each entry may have, if it is rotelab's."""
         path = self.folder / STATE / "written.json"
         return read_json(path) if path.exists() else {}
 
@@ -66,7 +66,9 @@ class Claim:
         self._refuse([name for name in foreign if not _same_content(self.folder / name, drafts / name)])
 
         placed, record = [name for name in writers if name not in foreign], self.record
-        record |= {name: [*record.get(name, []), _signature(drafts / name)] for name in placed}
+        for name in placed:  # What is being replaced stays on record, as a kill may leave either.
+            versions = [drafts / name, self.folder / name] if name in present else [drafts / name]
+            record[name] = [_signature(path) for path in versions]
         write_json(self.folder / STATE / "written.json", record)
         for name in placed:
             if (self.folder / name).is_dir():  # In one step, as a half-deleted folder would not match its record.
