@@ -35,7 +35,8 @@ for length, count, batches in [(100, 256, (64, 256)), (500, 64, (16, 64))]:
         ours, verdicts = best_of(lambda r=tried: rotelab.extractable(model, r), 2)
         differs = verdicts != (decoded == tried).all(axis=1)
         print(
-            f"{length - 50} + 50, {label}: {1000 * ours / count:.1f} ms a row, generate {1000 * theirs / count:.1f}, "
+            f"{length - 50} + 50, {label}: {1000 * ours / count:.1f} ms per sequence, "
+            f"generate {1000 * theirs / count:.1f}, "
             f"{theirs / ours:.1f}x; {verdicts.sum()} of {count} extractable, {differs.sum()} verdicts differ"
         )
         for row in tried[differs]:

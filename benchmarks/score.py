@@ -7,6 +7,7 @@ from common import best_of, prose_rows
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rotelab
+from rotelab.data.sequences import Sequences
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.linear import native_precisions
 from rotelab.scoring.scores import score_batches
@@ -46,11 +47,13 @@ def forward_only():
 ours, scores = best_of(lambda: rotelab.score(model, rows))
 theirs, plain = best_of(whole_logits)
 bare, _ = best_of(forward_only)
-print(f"rotelab.score   {ours:6.2f} s, {rows.size / ours:,.0f} tokens a second")
+print(f"rotelab.score   {ours:6.2f} s, {rows.size / ours:,.0f} tokens per second")
 print(f"whole logits    {theirs:6.2f} s, {theirs / ours:.2f}x")
 print(f"forward alone   {bare:6.2f} s, {bare / ours:.2f}x")
 print("largest differences", abs(scores - plain).max().to_dict())
 for precision in native_precisions(torch.device(args.device)):
-    fast, results = best_of(lambda p=precision: list(score_batches(Backbone(model, p), rows, None)))
+    fast, results = best_of(
+        lambda p=precision: list(score_batches(Backbone(model, p), Sequences.from_array(rows), None))
+    )
     error = sum(values[:, 0].sum() for _, values in results) / len(rows) - scores["loglik"].mean()
     print(f"{precision:15} {fast:6.2f} s, {theirs / fast:.2f}x whole logits, mean error {error:+.5f} nats")

@@ -1,12 +1,33 @@
-"""Users' own functions, as estimators, samplers and outcomes."""
+"""Imports, names and hashes users' own functions, which serve as estimators, samplers and outcomes."""
 
+import copy
+import copyreg
+import dis
 import functools
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+import xxhash
+
 from rotelab.errors import InputError, require
+from rotelab.storage.cache import digest
+
+# What a piece of code does, without where it stands.
+CODE_PARTS = ("code", "consts", "names", "varnames", "freevars", "argcount", "kwonlyargcount", "exceptiontable")
+# What Python itself puts in a module or class.
+BOOKKEEPING = {
+    *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__warningregistry__"),
+    *("__annotations__", "__dataclass_fields__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"),
+}
 
 
 def import_target(key: str, target: str | None, arguments: Mapping[str, Any]) -> Callable[..., Any]:
@@ -25,7 +46,139 @@ def import_target(key: str, target: str | None, arguments: Mapping[str, Any]) ->
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """A plug-in's name in tables and figures."""
-    while isinstance(function, functools.partial):
-        function = function.func
+    """Returns a plug-in's name in tables and figures."""
+    function = _unbound(function)
     return getattr(function, "__name__", type(function).__name__).strip("<>")
+
+
+def code_digest(function: Callable[..., Any]) -> str:
+    """Hashes a plug-in's code and all that it can reach, so that editing any of it gives another cache key.
+
+    That is its arguments, defaults, closure and attributes, and the helpers, classes and constants that it names, in
+    its own module or in others of the user's. The compiled code is read, so it needs no source file, and comments
+    make no difference. Installed libraries count by name alone, and files that it opens do not count.
+    """
+    home = getattr(_unbound(function), "__module__", None) or ""
+    try:
+        return digest(_Describer(home.partition(".")[0]).describe(function))
+    except RecursionError:
+        raise InputError(f"{name_of(function)} refers to an object that is too deeply nested to be hashed") from None
+
+
+def _unbound(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _unbound(function.func) if isinstance(function, functools.partial) else function
+
+
+class _Describer:
+    """Turns objects into nested lists of text that are the same in every process."""
+
+    def __init__(self, home: str) -> None:
+        self.home = home  # The plug-in's own package, which is the user's even if it is installed.
+        self.seen: dict[int, tuple[int, Any]] = {}
+
+    def describe(self, value: Any) -> Any:
+        if type(value) in (type(None), bool, int, float, complex, str, bytes, type(...)):
+            return repr(value)
+        if type(value) in (tuple, CodeType):  # Whether equal ones are one object is up to the compiler.
+            return self._contents(value)
+        if id(value) in self.seen:
+            return ["seen", self.seen[id(value)][0]]
+        self.seen[id(value)] = len(self.seen), value
+        return self._contents(value)
+
+    def _contents(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return [type(value).__name__, *map(self.describe, value)]
+        if type(value) in (dict, MappingProxyType):
+            return ["dict", *(self.describe(item) for item in value.items())]
+        if type(value) in (set, frozenset):
+            return ["set", *sorted(digest(copy.copy(self)._apart(item)) for item in value)]
+        if isinstance(value, CodeType):
+            return self.describe(tuple(getattr(value, f"co_{part}") for part in CODE_PARTS))
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, MethodType):
+            return self.describe((value.__func__, value.__self__))
+        if isinstance(value, ModuleType):
+            return [value.__name__, self._namespace(vars(value)) if self._is_users(value.__name__) else None]
+        if isinstance(value, type):
+            if not self._is_users(value.__module__):
+                return [value.__module__, value.__qualname__]
+            return [value.__qualname__, self.describe(value.__bases__), self._namespace(vars(value))]
+        return [self.describe(type(value)), self.describe(_state(value))]
+
+    def _apart(self, item: Any) -> Any:
+        """Describes a set's item without regard to those before it, whose order differs between processes."""
+        self.seen = self.seen.copy()
+        return self.describe(item)
+
+    def _function(self, function: FunctionType) -> Any:
+        cells = []
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # An empty one.
+                cells.append(cell.cell_contents)
+        scope = function.__globals__
+        if not self._is_users(scope.get("__name__")):  # It may be a decorator's wrapper, around the user's code.
+            return [function.__module__, function.__qualname__, self.describe(tuple(cells))]
+        steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
+        names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        used = scope if names & {"globals", "eval"} else {name: scope[name] for name in names if name in scope}
+        bound = function.__code__, function.__defaults__, function.__kwdefaults__, tuple(cells), vars(function)
+        return [self.describe(bound), self._namespace(used), self.describe(tuple(self._imports(steps, scope)))]
+
+    def _imports(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[ModuleType]:
+        """The user's modules that a function imports as it runs."""
+        steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+        for at, step in enumerate(steps):
+            if step.opname == "IMPORT_NAME":
+                level, members = steps[at - 2].argval, steps[at - 1].argval
+                if level or self._is_users(step.argval):
+                    with suppress(ImportError):  # The function's own import will fail too.
+                        yield __import__(step.argval, scope, None, members, level)
+
+    def _namespace(self, names: Mapping[str, Any]) -> Any:
+        return self.describe(tuple((name, names[name]) for name in sorted(names) if name not in BOOKKEEPING))
+
+    def _is_users(self, module: str | None) -> bool:
+        package = (module or "__main__").partition(".")[0]
+        return package in (self.home, "__main__") or not _is_library(package)
+
+
+def _is_library(package: str) -> bool:
+    """Whether a package is Python's, ours or installed. Finding out imports nothing."""
+    spec = getattr(sys.modules[package], "__spec__", None) if package in sys.modules else find_spec(package)
+    if spec is None:
+        return False
+    place = Path(next(iter(spec.submodule_search_locations or []), spec.origin or ""))
+    is_installed = bool({"site-packages", "dist-packages"} & set(place.parts))
+    is_pythons = spec.origin in ("built-in", "frozen") or place.is_relative_to(sysconfig.get_path("stdlib"))
+    return package == "rotelab" or is_installed or is_pythons
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _state(value: Any) -> Any:
+    """What an object holds, as pickle would take it apart."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):  # Pickled, it would include an address.
+        flat = value.detach().to_dense().cpu().contiguous().reshape(-1)
+        return str(value.dtype), tuple(value.shape), xxhash.xxh3_128_hexdigest(flat.view(torch.uint8).numpy().data)
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return str(value.dtype), value.shape, xxhash.xxh3_128_hexdigest(value.tobytes())
+    if isinstance(value, property):
+        return value.fget
+    if isinstance(value, staticmethod | classmethod):
+        return value.__func__
+    try:
+        reducer = copyreg.dispatch_table.get(type(value))
+        parts = reducer(value) if reducer else value.__reduce_ex__(4)
+    except Exception:  # Such as a lock or an open file.
+        return getattr(value, "__dict__", None)
+    if isinstance(parts, str):  # Pickled by name, as a function in `functools.cache` is.
+        return parts, getattr(value, "__wrapped__", None)
+    return tuple(list(part) if isinstance(part, Iterator) else part for part in parts)

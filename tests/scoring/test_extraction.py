@@ -8,7 +8,13 @@ from rotelab.scoring.decoding import generated_batches
 from rotelab.scoring.greedy import verdict_batches
 
 SUFFIX = 14
-SHAPES = {"gptj": {"rotary_dim": 4}, "gpt_neo": {"attention_types": [[["global", "local"], 1]], "num_layers": 2}}
+SHAPES = {
+    "mistral": {"num_key_value_heads": 2},
+    "qwen2": {"num_key_value_heads": 2},
+    "qwen3": {"num_key_value_heads": 2, "head_dim": 8},
+    "gptj": {"rotary_dim": 4},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "num_layers": 2},
+}
 
 
 def rows_and_verdicts(model, vocabulary, context=9):
@@ -22,12 +28,12 @@ def rows_and_verdicts(model, vocabulary, context=9):
 
 
 @pytest.mark.parametrize("kind", [*PLAIN_MLP, "granite"])
-@pytest.mark.parametrize("batch_size", [None, 1, 5])
-def test_verdicts_equal_generate(kind, batch_size):
+def test_verdicts_equal_generate(kind):
     model = tiny_model(kind, vocabulary=12, **SHAPES.get(kind, {}))
     rows, expected = rows_and_verdicts(model, 12)
     assert np.isin(rows[expected, -SUFFIX:], [0, 1]).any()
-    np.testing.assert_array_equal(rotelab.extractable(model, rows, SUFFIX, batch_size), expected)
+    for batch_size in (None, 1, 5):
+        np.testing.assert_array_equal(rotelab.extractable(model, rows, SUFFIX, batch_size), expected)
 
 
 def test_a_tie_goes_to_the_lowest_id():

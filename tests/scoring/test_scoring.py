@@ -7,6 +7,7 @@ from common import prose_rows
 from support import tiny_model, whole_logits_scores
 
 import rotelab
+from rotelab.data.sequences import Sequences
 from rotelab.scoring import linear as products
 from rotelab.scoring import scores as scoring
 from rotelab.scoring.backbone import Backbone
@@ -33,7 +34,8 @@ def kernel(request, monkeypatch):
 
 
 def scores_in(model, precision, rows=ROWS):
-    return np.concatenate([values for _, values in scoring.score_batches(Backbone(model, precision), rows, None)])
+    batches = scoring.score_batches(Backbone(model, precision), Sequences.from_array(rows), None)
+    return np.concatenate([values for _, values in batches])
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
@@ -106,11 +108,10 @@ def test_the_batch_shrinks_when_memory_runs_out(monkeypatch):
 @pytest.mark.parametrize(
     ("tokens", "message"),
     [
-        ([[1, 97]], "id 97 is outside"),
-        ([[1, -100]], "id -100 is outside"),
-        ([[1] * 66], "longer than the model's context of 64"),
-        ([[1]], "at least 2 tokens"),
-        ([[1, 2], [3]], "same length"),
+        ([[2, 97]], "id 97 is outside"),
+        ([[2, -100]], "id -100 is outside"),
+        ([[2] * 66], "longer than the model's context of 64"),
+        ([[2]], "at least 2 tokens"),
         ([1, 2], r"\[sequences, length\]"),
         ([[1.5, 2]], "integer ids"),
     ],

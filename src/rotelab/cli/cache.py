@@ -1,7 +1,9 @@
-"""`rotelab cache`"""
+"""`rotelab cache`: shows what the cache holds, and prunes it."""
 
+import os
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,7 +15,8 @@ from rotelab.storage.cache import KINDS, Cache
 
 
 def run(config: UpkeepConfig) -> None:
-    asked = config.prune if isinstance(config.prune, list) else [config.prune] * (config.prune is not None)
+    """Prints the size of each kind of entry, after deleting those that `prune` names and that have lain unused."""
+    asked = [config.prune] if isinstance(config.prune, str) else config.prune or []
     for kind in asked:
         require_choice("prune", kind, ("all", *KINDS))
     cache, since = Cache.at(config.cache), time.time() - 86_400 * config.unused_days
@@ -22,7 +25,7 @@ def run(config: UpkeepConfig) -> None:
     for kind, purpose in KINDS.items():
         sizes = []
         for entry in cache.entries(kind):
-            files = [path.stat() for path in (entry, *entry.rglob("*")) if path.is_file()]
+            files = _file_statuses(entry)
             size = sum(file.st_size for file in files)
             unused = all(max(file.st_atime, file.st_mtime) <= since for file in files)
             if {kind, "all"} & set(asked) and unused and _delete(entry):
@@ -32,11 +35,20 @@ def run(config: UpkeepConfig) -> None:
         held += sum(sizes)
         if sizes:
             print(f"  {kind:<11}{len(sizes):>7,} {decimal(sum(sizes)):>10}  {purpose}")
-    print(f"It holds {decimal(held)}." + f" Pruning freed {decimal(freed)}." * bool(asked))
+    print(f"It holds {decimal(held)}." + (f" Pruning freed {decimal(freed)}." if asked else ""))
+
+
+def _file_statuses(entry: Path) -> list[os.stat_result]:
+    statuses = []
+    for path in (entry, *entry.rglob("*")):
+        with suppress(FileNotFoundError):  # A running job merges its shards.
+            if path.is_file():
+                statuses.append(path.stat())
+    return statuses
 
 
 def _delete(entry: Path) -> bool:
-    """Spares an entry that a job is making."""
+    """Deletes an entry, unless a job is making it."""
     try:
         with FileLock(entry.with_suffix(".lock"), timeout=0):
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()

@@ -14,11 +14,12 @@ Audited = Sequence[tuple[Checkpoint, Fingerprint]]  # In order of step.
 
 
 def audit_weights(series: Audited) -> None:
+    """Refuses checkpoints that hold the same weights, or a tensor from a distant step."""
     copies = defaultdict(list)
     for checkpoint, fingerprint in series:
         copies[fingerprint.values].append(checkpoint)
     for twins in copies.values():
-        # A warm-up from zero, such as Pythia's, makes no change with its first update.
+        # A warm-up from zero, such as Pythia's, makes no change with its first optimizer step.
         if len(twins) > 1 and [twin.step for twin in twins] != [0, 1]:
             raise InputError(
                 f"{_names(twins)} hold the same weights, so they cannot all be what they are named. "
@@ -34,7 +35,7 @@ def audit_weights(series: Audited) -> None:
 
 
 def audit_scores(series: Audited, mean_loglik: Mapping[int | None, float]) -> list[str]:
-    """Neighbours that share a tensor may have frozen it, unless one of them is worse for it. Returns notes."""
+    """Refuses a checkpoint that shares a tensor with a neighbour and scores worse for it. Returns notes on the rest."""
     notes: dict[str, str] = {}
     for (tensor, _), places in _sharing(series).items():
         sharers = [series[place][0] for place in places]

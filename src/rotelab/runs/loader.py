@@ -14,15 +14,19 @@ from filelock import BaseFileLock, Timeout
 from rotelab.errors import InputError, NonFinite
 from rotelab.runs.audit import Audited, audit_weights
 from rotelab.runs.checkpoints import Checkpoint, how_to_skip
-from rotelab.scoring.fingerprint import Fingerprint
+from rotelab.scoring.fingerprint import FINGERPRINT_VERSION, Fingerprint
+from rotelab.scoring.weight_files import CAUSAL
 from rotelab.storage.cache import Cache
 
 Wanted = Callable[[Checkpoint, Fingerprint], bool]
 Work = Callable[[Checkpoint, Fingerprint, Any], None]
+Loaded = tuple[Any, Fingerprint]  # A model on its device.
 
 
 @dataclass(frozen=True)
 class _Claim:
+    """A fetched checkpoint that no other job is working on."""
+
     checkpoint: Checkpoint
     lock: BaseFileLock
     scratch: Path
@@ -34,26 +38,44 @@ class _Claim:
 
 
 class CheckpointLoader:
-    """Fingerprints are remembered, so a checkpoint whose results are cached is neither fetched nor loaded."""
+    """Loads checkpoints onto a device, and audits them.
+
+    Fingerprints are remembered, so a checkpoint whose results are cached is neither fetched nor loaded. The base of
+    a series of adapters is loaded once, and kept for as long as the loader is.
+    """
 
     def __init__(self, checkpoints: Sequence[Checkpoint], cache: Cache, accelerator: str) -> None:
         self.checkpoints, self.cache, self.accelerator = list(checkpoints), cache, accelerator
-        self._known: dict[str, Fingerprint] = {}
+        self._fingerprints: dict[str, Fingerprint] = {}
+        self._bases: dict[str, Loaded] = {}
 
     @property
     def steps(self) -> list[int]:
+        """The checkpoints' optimizer steps."""
         return [checkpoint.step for checkpoint in self.checkpoints if checkpoint.step is not None]
 
     def fingerprint(self, checkpoint: Checkpoint) -> Fingerprint | None:
-        if checkpoint.identity not in self._known and (stored := self.cache.recall("weights", checkpoint.identity)):
-            self._known[checkpoint.identity] = Fingerprint(**stored)
-        return self._known.get(checkpoint.identity)
+        """Returns a checkpoint's fingerprint, or None if no job has loaded it yet."""
+        identity = checkpoint.identity
+        if identity not in self._fingerprints and (stored := self.cache.recall("weights", _weights_key(checkpoint))):
+            self._fingerprints[identity] = Fingerprint(**stored)
+        return self._fingerprints.get(identity)
 
     def audited(self) -> Audited:
-        """Every checkpoint that any job has loaded so far."""
-        known = [(checkpoint, found) for checkpoint in self.checkpoints if (found := self.fingerprint(checkpoint))]
+        """Audits and returns every checkpoint that any job has loaded so far, with its fingerprint."""
+        pairs = [(checkpoint, self.fingerprint(checkpoint)) for checkpoint in self.checkpoints]
+        known = [(checkpoint, fingerprint) for checkpoint, fingerprint in pairs if fingerprint]
         audit_weights(known)
         return known
+
+    def load(self, checkpoint: Checkpoint, kind: str = CAUSAL) -> Any:
+        """Returns one checkpoint's model on the device, in float32, as the transformers class `kind`."""
+        claim = self._claim([checkpoint], lambda _: True)
+        assert claim
+        try:
+            return self._load(claim, kind)[0]
+        finally:
+            claim.release()
 
     def visit(self, checkpoints: Sequence[Checkpoint], wanted: Wanted, work: Work) -> None:
         """Calls `work` with the model of each checkpoint that is still `wanted` once no other job has it."""
@@ -100,21 +122,55 @@ class CheckpointLoader:
         return None
 
     def _use(self, claim: _Claim, work: Work) -> None:
-        from rotelab.scoring.loading import device_for, load_model, take_fingerprint
-
-        checkpoint, device = claim.checkpoint, device_for(self.accelerator)
-        advice = "" if len(self.checkpoints) == 1 else f". {how_to_skip([checkpoint.step])}"
-        try:
-            model = load_model(claim.folder)
-            fingerprint = self.fingerprint(checkpoint) or take_fingerprint(model)
-        except InputError as error:
-            raise InputError(f"{checkpoint.name}: {error}{advice}") from error
-        self.cache.store("weights", checkpoint.identity, asdict(fingerprint))
+        model, fingerprint = self._load(claim, CAUSAL)
         self.audited()
         try:
-            work(checkpoint, fingerprint, model.to(device))
+            work(claim.checkpoint, fingerprint, model)
         except InputError as error:
-            raise InputError(f"{checkpoint.name}: {error}{advice * isinstance(error, NonFinite)}") from error
+            raise self._named(claim.checkpoint, error, can_skip=isinstance(error, NonFinite)) from error
+
+    def _load(self, claim: _Claim, kind: str) -> Loaded:
+        from rotelab.scoring.adapters import load_adapter
+
+        checkpoint = claim.checkpoint
+        if checkpoint.base is None:
+            return self._load_whole(checkpoint, lambda: claim.folder, kind)
+        base = checkpoint.base
+        loaded_base = self._load_whole(base, lambda: base.fetch(claim.scratch), kind)
+        try:
+            return self._remember(checkpoint, *load_adapter(claim.folder, *loaded_base))
+        except InputError as error:
+            raise self._named(checkpoint, error, can_skip=True) from error
+
+    def _load_whole(self, checkpoint: Checkpoint, fetch: Callable[[], Path], kind: str) -> Loaded:
+        from rotelab.scoring.loading import device_for, load_model, take_fingerprint
+
+        if checkpoint.identity in self._bases:
+            return self._bases[checkpoint.identity]
+        is_base = any(other.base and other.base.identity == checkpoint.identity for other in self.checkpoints)
+        device, folder = device_for(self.accelerator), fetch()
+        try:
+            model = load_model(folder, kind)
+            fingerprint = self.fingerprint(checkpoint) or take_fingerprint(model)
+        except InputError as error:
+            raise self._named(checkpoint, error, can_skip=not is_base) from error
+        loaded = self._remember(checkpoint, model.to(device), fingerprint)
+        if is_base:
+            self._bases[checkpoint.identity] = loaded
+        return loaded
+
+    def _remember(self, checkpoint: Checkpoint, model: Any, fingerprint: Fingerprint) -> Loaded:
+        self.cache.store("weights", _weights_key(checkpoint), asdict(fingerprint))
+        return model, fingerprint
+
+    def _named(self, checkpoint: Checkpoint, error: InputError, can_skip: bool) -> InputError:
+        if can_skip and len(self.checkpoints) > 1:
+            return InputError(f"{checkpoint.name}: {error}. {how_to_skip([checkpoint.step])}")
+        return InputError(f"{checkpoint.name}: {error}")
+
+
+def _weights_key(checkpoint: Checkpoint) -> list[Any]:
+    return [FINGERPRINT_VERSION, checkpoint.identity]
 
 
 def _in_background(task: Callable[[], _Claim | None]) -> Future[_Claim | None]:

@@ -1,9 +1,9 @@
-"""Measures rows at checkpoints through the cache, so that no forward pass is made twice."""
+"""Measures sequences at checkpoints through the cache, so that no forward pass is made twice."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,87 +12,123 @@ from rotelab.progress import Advance, progress
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.scoring.fingerprint import Fingerprint
-from rotelab.scoring.outcomes import SCORER_VERSION
+from rotelab.scoring.outcomes import SCORER_VERSION, OutcomeLike
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.storage.score_cache import ScoreCache
 
-Batches = Iterator[tuple[Any, np.ndarray]]  # Which of the rows, and their values.
+Batches = Iterator[tuple[Any, np.ndarray]]  # Which of the sequences, and their values.
+Chosen = Callable[[Checkpoint], np.ndarray]  # The numbers of the sequences to measure at a checkpoint.
 
 
 @dataclass(frozen=True)
 class Measure:
-    key: list[Any]  # All that its values depend on, but for the weights and the row.
-    compute: Callable[[Any, Sequences], Batches]  # From a model and rows.
+    """Something that a model gives for each sequence."""
+
+    key: list[Any]  # All that its values depend on, but for the weights and the sequence.
+    compute: Callable[[Any, Sequences], Batches]  # From a model and sequences.
+    decodes: bool = True  # Whether each token is predicted as decoding would, from an input that ends before it.
+
+
+class Pending(Protocol):
+    """Work that `take_measurements` can do."""
+
+    def tokens_left(self, checkpoint: Checkpoint) -> int:
+        """Returns the size of what is not yet cached for a checkpoint, which is 0 only if all is."""
+
+    def fill(self, checkpoint: Checkpoint, fingerprint: Fingerprint, model: Any, advance: Advance) -> None:
+        """Computes and caches what is left for a checkpoint."""
 
 
 class Measurement:
-    """One measure of one set of rows. `chosen` picks the rows for each checkpoint."""
+    """One measure of one set of sequences. `chosen` picks those for each checkpoint. Copies are measured once."""
 
     def __init__(
-        self,
-        series: CheckpointLoader,
-        measure: Measure,
-        rows: Sequences,
-        chosen: Callable[[Checkpoint], np.ndarray] | None = None,
+        self, loader: CheckpointLoader, measure: Measure, sequences: Sequences, chosen: Chosen | None = None
     ) -> None:
-        self.series, self.measure, self.rows = series, measure, rows
-        self.keys = rows.keys
-        self.chosen = chosen or (lambda _: np.arange(len(rows)))
-        self.computed = 0  # Rows that this job did not find in the cache.
+        self.loader, self.measure, self.sequences = loader, measure, sequences
+        self.chosen = chosen or (lambda _: np.arange(len(sequences)))
+        self.computed = 0  # Sequences that this job did not find in the cache.
         self.seconds = 0.0  # That their forward passes took.
+        self._caches: dict[str, ScoreCache] = {}
 
     def missing(self, checkpoint: Checkpoint) -> np.ndarray:
-        chosen = self.chosen(checkpoint)
-        fingerprint = self.series.fingerprint(checkpoint)
-        return chosen[self._ledger(fingerprint).missing(self.keys[chosen])] if fingerprint else chosen
+        """Returns the numbers of the chosen sequences whose values are not cached."""
+        chosen, fingerprint = self.chosen(checkpoint), self.loader.fingerprint(checkpoint)
+        return chosen[self.cache(fingerprint).missing(self.sequences.keys[chosen])] if fingerprint else chosen
+
+    def tokens_left(self, checkpoint: Checkpoint) -> int:
+        """Returns the size of the missing sequences."""
+        return self.size(self.missing(checkpoint))
+
+    def size(self, ids: np.ndarray) -> int:
+        """Returns the tokens in these sequences, an empty one counting as one."""
+        return int(np.maximum(self.sequences.lengths[ids], 1).sum())
 
     def values(self, checkpoint: Checkpoint) -> np.ndarray:
-        fingerprint = self.series.fingerprint(checkpoint)
+        """Returns the chosen sequences' values, once `take_measurements` has cached them."""
+        fingerprint = self.loader.fingerprint(checkpoint)
         assert fingerprint
-        known, values = self._ledger(fingerprint).lookup(self.keys[self.chosen(checkpoint)])
+        known, values = self.cache(fingerprint).lookup(self.sequences.keys[self.chosen(checkpoint)])
         if not known.all():
             raise OSError(f"results for {checkpoint.name} vanished from the cache during the run")
         return values
 
     def fill(self, checkpoint: Checkpoint, fingerprint: Fingerprint, model: Any, advance: Advance) -> None:
-        missing = self.missing(checkpoint)
-        if len(missing):
-            with self._ledger(fingerprint).recording() as record:
-                batches, since = self.measure.compute(model, self.rows.take(missing)), time.monotonic()
-                for which, values in batches:
-                    self.seconds += time.monotonic() - since
-                    record(self.keys[missing[which]], values)
-                    self.computed += len(values)
-                    advance(len(values) * self.rows.shape[1])
-                    since = time.monotonic()
+        """Computes and caches the missing values."""
+        if len(missing := self.missing(checkpoint)):
+            with self.cache(fingerprint).recording() as record:
+                for ids, values in self.run(self.measure, model, missing, advance):
+                    record(self.sequences.keys[ids], values)
 
-    def _ledger(self, fingerprint: Fingerprint) -> ScoreCache:
-        return ScoreCache(self.series.cache.path("scores", [fingerprint.digest, *self.measure.key]))
+    def run(self, measure: Measure, model: Any, ids: np.ndarray, advance: Advance) -> Batches:
+        """Yields a measure of these sequences batch by batch, and counts the work."""
+        batches, since = measure.compute(model, self.sequences.take(ids)), time.monotonic()
+        for batch, values in batches:
+            self.seconds += time.monotonic() - since
+            self.computed += len(values)
+            yield ids[batch], values
+            advance(self.size(ids[batch]))
+            since = time.monotonic()
+
+    def cache(self, fingerprint: Fingerprint) -> ScoreCache:
+        """Returns where the values for these weights are kept."""
+        if fingerprint.digest not in self._caches:
+            key = [fingerprint.digest, *self.measure.key]
+            # Decoding across a change of rotary frequencies takes a pass for each, and is filed apart from one pass.
+            crossed = [switch for switch in fingerprint.rope_switches if switch < self.sequences.shape[1] - 1]
+            if self.measure.decodes and crossed:
+                key.append({"rope_switches": fingerprint.rope_switches})
+            self._caches[fingerprint.digest] = ScoreCache(self.loader.cache.path("scores", key))
+        return self._caches[fingerprint.digest]
 
 
 def take_measurements(
-    series: CheckpointLoader, measurements: Sequence[Measurement], checkpoints: Sequence[Checkpoint], description: str
+    loader: CheckpointLoader, measurements: Sequence[Pending], checkpoints: Sequence[Checkpoint], description: str
 ) -> None:
-    """Each checkpoint is loaded once for all of them."""
+    """Caches whatever the measurements lack at these checkpoints. Each checkpoint is loaded once for all of them."""
 
-    def left(checkpoint: Checkpoint) -> int:
-        return sum(len(each.missing(checkpoint)) * each.rows.shape[1] for each in measurements)
+    def tokens_left(checkpoint: Checkpoint) -> int:
+        return sum(measurement.tokens_left(checkpoint) for measurement in measurements)
 
     def work(checkpoint: Checkpoint, fingerprint: Fingerprint, model: Any) -> None:
-        for each in measurements:
-            each.fill(checkpoint, fingerprint, model, advance)
+        for measurement in measurements:
+            measurement.fill(checkpoint, fingerprint, model, advance)
 
-    tokens = [left(checkpoint) for checkpoint in checkpoints]
-    undone = [c for c, count in zip(checkpoints, tokens, strict=True) if count or not series.fingerprint(c)]
-    with progress(description, sum(tokens)) as advance:
-        series.visit(undone, lambda checkpoint, _: left(checkpoint) > 0, work)
+    left = [(checkpoint, tokens_left(checkpoint)) for checkpoint in checkpoints]
+    undone = [checkpoint for checkpoint, tokens in left if tokens or not loader.fingerprint(checkpoint)]
+    with progress(description, sum(tokens for _, tokens in left)) as advance:
+        loader.visit(undone, lambda checkpoint, _: tokens_left(checkpoint) > 0, work)
 
 
-def scores(scoring: ScoringConfig, precision: str) -> Measure:
-    def compute(model: Any, rows: Sequences) -> Batches:
+def scores(
+    scoring: ScoringConfig, precision: str, outcomes: Iterable[OutcomeLike] | None = None, key: Sequence[str] = ()
+) -> Measure:
+    """Returns the measure of the four default outcomes, or of other `outcomes`, which are cached under `key`."""
+
+    def compute(model: Any, sequences: Sequences) -> Batches:
         from rotelab.scoring.backbone import Backbone
         from rotelab.scoring.scores import score_batches
 
-        return score_batches(Backbone(model, precision), rows.array, scoring.batch_size)
+        return score_batches(Backbone(model, precision), sequences, scoring.batch_size, outcomes)
 
-    return Measure(["scores", SCORER_VERSION, precision], compute)
+    return Measure(["scores", SCORER_VERSION, precision, *key], compute, decodes=False)

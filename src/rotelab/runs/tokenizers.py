@@ -60,10 +60,10 @@ def _convert(name: str, folder: Path) -> Tokenizer:
 
     from rotelab.scoring.loading import quieten_transformers
 
-    quieten_transformers()
     try:
-        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        tokenizer = Tokenizer.from_transformers(loaded)
+        with quieten_transformers():
+            loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            tokenizer = Tokenizer.from_transformers(loaded)
     except Exception as error:  # Each tokenizer format fails in its own way.
         raise InputError(f"the tokenizer {name} cannot be loaded: {' '.join(str(error).split())[:300]}") from error
     # With no tokenizer files, transformers makes an empty one and says nothing.

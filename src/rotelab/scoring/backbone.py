@@ -1,172 +1,204 @@
 """Any causal language model as a body that gives hidden states and a head that gives logits."""
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from itertools import chain
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rotelab.errors import InputError, NonFinite, require
-from rotelab.scoring.linear import FastLinear, precision_context
+from rotelab.scoring.linear import HALF, FastLinear, precision_context
+from rotelab.scoring.rope import rope_switches
+from rotelab.scoring.view import float32_view, is_altered, unwrap
 
 PROBE_TOKENS = 16
+LOWEST_LOGIT = -1e30  # A token barred by an infinite bias must add 0, not NaN, to the entropy.
 # In these, the last MLP takes each position alone, and nothing after it mixes positions.
-PLAIN_MLP = ("gpt_neox", "gpt2", "gpt_neo", "gptj", "llama")
+PLAIN_MLP = ("gpt_neox", "gpt2", "gpt_neo", "gptj", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3")
 
 
 class Backbone:
-    """Works on its own view of the model, in float32 and evaluation mode, and leaves the original as it was.
+    """Runs its own view of a model, in float32 and evaluation mode, and leaves the original as it was.
 
-    Axes: B rows, T tokens, D width, V vocabulary. Logits differ from the model's own by a constant a
-    position: the head's mean row is taken out, because Pythia's logits share an offset of over 1,000
-    that would swallow their low bits.
+    Axes: B sequences, T tokens, P positions, D width, V vocabulary. Logits differ from the model's own by a
+    constant per position: the head's mean row is taken out, because Pythia's logits share an offset of over
+    1,000 that would swallow their low bits. A head with a hook or an adapter is not split from the body:
+    `hidden` then gives the model's own logits.
     """
 
     def __init__(self, model: Any, precision: str = "float32") -> None:
-        head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+        model = unwrap(model)
+        output: Any = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
         require(
-            isinstance(head, nn.Linear) and not model.config.is_encoder_decoder,
+            isinstance(output, nn.Module) and not model.config.is_encoder_decoder,
             f"{type(model).__name__} is not a causal language model: load it with AutoModelForCausalLM",
         )
         self.precision = precision
-        self.model = _float32_view(model)
-        self.device: torch.device = self.model.get_input_embeddings().weight.device
-        config = model.config.get_text_config()
-        self.context: int | None = getattr(config, "max_position_embeddings", None)
-        head = self.model.get_output_embeddings()
-        self.width: int = head.in_features
-        self.vocabulary: int = min(head.out_features, self.model.get_input_embeddings().weight.shape[0])
+        self.model = float32_view(model)
+        embeddings = self.model.get_input_embeddings().weight
+        self.device: torch.device = embeddings.device
+        self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        self.switches = rope_switches(model.config)
+        self.logit_count: int = output.weight.shape[0]
+        self.vocabulary: int = min(self.logit_count, embeddings.shape[0])
+        self._last_mlp = _last_mlp(self.model)
+        self._noted: list[Tensor] = []
 
         with precision_context("float32", self.device):
-            centres, scale, self.cap = self._probe(head)
-            weight, bias = head.weight, head.bias
-            if self.cap is None:  # A soft cap would notice the shift.
-                weight = weight - weight.mean(dim=0)
-            if scale != 1:
-                weight, bias = weight * scale, None if bias is None else bias * scale
-            # A token barred by an infinite bias must add 0, not NaN, to the entropy.
-            self.head = FastLinear(weight, None if bias is None else bias.clamp(min=-1e30), precision, centres[head])
-            for name, layer in list(self.model.named_modules()):
-                if layer is not head and layer in centres:
-                    weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
-                    self.model.set_submodule(name, FastLinear(weight, layer.bias, precision, centres[layer]))
-        self.logit_count: int = head.out_features
-        self._scale = scale
-        # The model's own forward runs, so whatever it does before the head is kept. The head only takes note.
-        self._noted: list[Tensor] = []
-        head.forward = _note_in(self._noted)
+            centres, head, self._scale, self.cap = self._probe(_plain_head(self.model))
+            self.head = None if head is None else self._fast_head(head, centres.pop(head))
+            _use_fast_linears(self.model, centres, precision)
+        self.width: int = self.logit_count if head is None else head.weight.shape[1]
+        if head is not None:
+            # The model's own forward runs, so whatever it does before the head is kept. The head only takes note.
+            self.model.get_output_embeddings().forward = _note_in(self._noted)
 
-    def hidden(self, ids_BT: Tensor, first: int = 0) -> Tensor:
-        """States before the position `first` are not wanted, and may be left unfinished."""
+    def hidden(self, ids_BT: Tensor, wanted_BT: Tensor | None = None) -> Tensor:
+        """Returns the state at each position. Those that are not `wanted` may be left unfinished."""
         with ExitStack() as hooks:
-            if first and self.model.config.model_type in PLAIN_MLP:
-                mlp = [module for name, module in self.model.named_modules() if name.endswith(".mlp")][-1]
-                hooks.enter_context(mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, first:]))
-                hooks.enter_context(mlp.register_forward_hook(lambda _, __, out: functional.pad(out, (0, 0, first, 0))))
-            self.model(input_ids=ids_BT, use_cache=False)
-        return self._noted.pop()
+            if wanted_BT is not None and self._last_mlp is not None:
+                places = wanted_BT.nonzero(as_tuple=True)
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        logits = self.head(hidden)
+                def spread(_: nn.Module, __: Any, output_PD: Tensor) -> Tensor:
+                    return output_PD.new_zeros(*ids_BT.shape, output_PD.shape[-1]).index_put_(places, output_PD)
+
+                hooks.enter_context(self._last_mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][places]))
+                hooks.enter_context(self._last_mlp.register_forward_hook(spread))
+            output = self.model(input_ids=ids_BT, use_cache=False, return_dict=True)
+        return output.logits if self.head is None else self._noted.pop()
+
+    def logits(self, hidden_PD: Tensor) -> Tensor:
+        """Returns the logits of these states, in a tensor that the caller may overwrite."""
+        if self.head is None:
+            return hidden_PD.clamp(min=LOWEST_LOGIT)
+        logits = self.head(hidden_PD)
         return logits if self.cap is None else logits.div_(self.cap).tanh_().mul_(self.cap)
 
     def decoder(self) -> Any:
-        """The model with these fast products and its head back in place, for `generate`. It ends `hidden`."""
-        self.model.get_output_embeddings().forward = lambda hidden: self.head(hidden) / self._scale
+        """Returns the view with its head back in place, for `generate`. `hidden` cannot be called after this."""
+        head, scale = self.head, self._scale  # A closure over `self` would be a cycle, and keep the weights alive.
+        if head is not None:
+            self.model.get_output_embeddings().forward = lambda hidden: head(hidden) / scale
         return self.model
 
-    def ids(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(rows.astype(np.int64)).to(self.device)
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Puts integers on the model's device."""
+        return torch.from_numpy(array.astype(np.int64)).to(self.device)
 
-    def check(self, rows: np.ndarray) -> None:
-        """The last token is only predicted, so a row may be one longer than the context."""
-        require(rows.shape[1] >= 2, f"a row needs at least 2 tokens, not {rows.shape[1]}")
+    def check(self, tokens: np.ndarray, length: int) -> None:
+        """Refuses ids that the model lacks, and a `length` past its context. The last token is only predicted."""
         require(
-            self.context is None or rows.shape[1] - 1 <= self.context,
-            f"rows of {rows.shape[1]:,} tokens are longer than the model's context of {self.context}",
+            self.context is None or length - 1 <= self.context,
+            f"sequences of {length:,} tokens are longer than the model's context of {self.context}",
         )
-        for extreme in (rows.min(), rows.max()) if rows.size else ():
+        for extreme in (tokens.min(), tokens.max()) if tokens.size else ():
             require(
                 0 <= extreme < self.vocabulary,
                 f"token id {extreme} is outside the model's vocabulary of {self.vocabulary:,}: "
-                "were the rows made with another tokenizer?",
+                "were the sequences made with another tokenizer?",
             )
 
-    def in_batches(
-        self, rows: np.ndarray, work: Callable[..., Tensor], batch_size: int | None, *beside: np.ndarray
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Applies `work` to the rows and to any arrays `beside` them, in smaller batches once memory has run out."""
-        self.check(rows)
-        size, start = batch_size or self.batch_rows(rows.shape[1]), 0
-        while start < len(rows):
-            span = slice(start, start + size)
-            try:
-                with precision_context(self.precision, self.device):
-                    result = work(*(self.ids(array[span]) for array in (rows, *beside))).cpu().numpy()
-            except RuntimeError as error:
-                if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
-                    raise
-                require(
-                    size > 1,
-                    f"one row of {rows.shape[1]:,} tokens does not fit in the memory of {self.device}",
-                )
-                size //= 2
-                continue
-            yield span, result
-            start = span.stop
+    def stretches(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Splits a range of places into those that decoding predicts with the same rotary frequencies."""
+        return pairwise([start, *(switch + 1 for switch in self.switches if start <= switch < stop - 1), stop])
 
-    def batch_rows(self, length: int) -> int:
-        """A CPU is fastest while activations stay in its cache, and a GPU when it has plenty to do."""
-        tokens = max(2048, (1 << 19) // self.width) if self.device.type == "cpu" else (1 << 25) // self.width
-        return max(1, tokens // length)
+    def _fast_head(self, head: Any, centre: Tensor | None) -> FastLinear:
+        weight, bias = head.weight, head.bias
+        if self.cap is None:  # A soft cap would notice the shift.
+            weight = weight - weight.mean(dim=0)
+        if self._scale != 1:
+            weight, bias = weight * self._scale, None if bias is None else bias * self._scale
+        return FastLinear(weight, None if bias is None else bias.clamp(min=LOWEST_LOGIT), self.precision, centre)
 
-    def _probe(self, head: nn.Linear) -> tuple[dict[nn.Module, Tensor], float, float | None]:
-        """Finds each linear layer's mean input, and the scale and cap that the model puts on its logits.
+    def _probe(self, head: nn.Module | None) -> tuple[dict[nn.Module, Tensor | None], Any, float, float | None]:
+        """Finds the linear layers that run, with their mean inputs; the head; and the scale and cap on its logits.
 
-        The probe is fixed, so what it finds depends on the checkpoint alone and not on the rows.
+        The probe is fixed, so what it finds depends on the checkpoint alone and not on the sequences.
         """
-        length = min(PROBE_TOKENS, self.context or PROBE_TOKENS)
+        # An input shorter than the context also resets dynamic RoPE, which a longer one may have left stretched.
+        length = max(2, min(PROBE_TOKENS, (self.context or PROBE_TOKENS + 1) - 1))
         ids = (torch.arange(1, length + 1, device=self.device) * 7919 % self.vocabulary).repeat(2, 1)
         ids[1, length // 2 :] = (ids[1, length // 2 :] + 1) % self.vocabulary
-        centres: dict[nn.Module, Tensor] = {}
+        centres: dict[nn.Module, Tensor | None] = {}
         raw: list[Tensor] = []
 
         def note_input(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-            # The first position is an attention sink, and unlike all others.
-            typical = inputs[0][:, 1:] if inputs[0].shape[:2] == ids.shape else inputs[0]
-            centres[layer] = typical.flatten(end_dim=-2).mean(dim=0).nan_to_num()
+            centres[layer] = None
+            if self.precision in HALF:
+                # The first position is an attention sink, and unlike all others.
+                typical = inputs[0][:, 1:] if inputs[0].shape[:2] == ids.shape else inputs[0]
+                centres[layer] = typical.flatten(end_dim=-2).mean(dim=0).nan_to_num()
             if layer is head:
                 raw.append(output.clone())
 
-        linear = [m for m in self.model.modules() if type(m) is nn.Linear or type(m).__name__ == "Conv1D"]
-        hooks = [layer.register_forward_hook(note_input) for layer in {*linear, head}]
+        hooks = [layer.register_forward_hook(note_input) for layer in self.model.modules() if _is_plain_linear(layer)]
         logits = self.model(input_ids=ids, use_cache=False, return_dict=True).logits
         for hook in hooks:
             hook.remove()
         name = type(self.model).__name__
-        require(raw and raw[0].shape == logits.shape, f"{name} does not get its logits from its output layer")
+        require(
+            logits.dtype == torch.float32, f"{name} has a patched forward or a hook that computes in {logits.dtype}"
+        )
         if logits.isnan().any():
             raise NonFinite("the model gives non-finite logits")
         shared = logits[:, : length // 2]
         require(_close(shared[0], shared[1]), f"{name} is not causal: its predictions depend on later tokens")
+        if head is None or not raw:
+            return centres, None, 1, None
+        require(raw[0].shape == logits.shape, f"{name} does not get its logits from its output layer")
         if torch.equal(raw[0], logits):
-            return centres, 1, None
+            return centres, head, 1, None
 
         small, huge = 2.0**-20, 2.0**60
         signal = torch.full_like(logits, small)
         signal[..., 0] = huge
-        hook = head.register_forward_hook(lambda *_: signal.clone())
-        response = self.model(input_ids=ids, use_cache=False, return_dict=True).logits[0, 0, :2].tolist()
-        hook.remove()
+        with head.register_forward_hook(lambda *_: signal.clone()):
+            response = self.model(input_ids=ids, use_cache=False, return_dict=True).logits[0, 0, :2].tolist()
         scale, cap = response[1] / small, response[0] if response[0] < huge * small else None
         if not _close(raw[0] * scale if cap is None else cap * torch.tanh(raw[0] * scale / cap), logits):
             raise InputError(f"{name} changes its logits by more than a scale and a soft cap, which is not supported")
-        return centres, scale, cap
+        return centres, head, scale, cap
+
+
+def _is_plain_linear(layer: nn.Module) -> bool:
+    return (type(layer) is nn.Linear or type(layer).__name__ == "Conv1D") and not is_altered(layer)
+
+
+def _plain_head(model: Any) -> nn.Module | None:
+    """The output layer, if it is a linear map and no hook or patch reads what it gives."""
+    head = model.get_output_embeddings()
+    if is_altered(head) or model._forward_hooks or "forward" in vars(model):
+        return None
+    if hasattr(head, "modules_to_save") and not head.disable_adapters and head.active_adapters:
+        head = head.modules_to_save[head.active_adapters[0]]  # peft trains a copy.
+    return head if type(head) is nn.Linear and not is_altered(head) else None
+
+
+def _last_mlp(model: Any) -> nn.Module | None:
+    """The last MLP, if it can be skipped where no logits are wanted."""
+    inner = [(name, module) for name, module in model.named_modules() if name and not isinstance(module, nn.Embedding)]
+    if model.config.model_type not in PLAIN_MLP or any(is_altered(module) for _, module in inner):
+        return None
+    return [module for name, module in inner if name.endswith(".mlp")][-1]
+
+
+def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], precision: str) -> None:
+    def fast(layer: Any) -> FastLinear:
+        weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
+        return FastLinear(weight, layer.bias, precision, centres.pop(layer))
+
+    if "base_layer" in model._modules:  # An adapter reads its layers' weights, so they stay in place.
+        if (layer := model.get_submodule("base_layer")) in centres:
+            layer.forward = fast(layer).forward
+        return
+    for name in list(model._modules):
+        if (child := model._modules[name]) in centres:
+            model._modules[name] = fast(child)
+        elif child is not None:
+            _use_fast_linears(child, centres, precision)
 
 
 def _note_in(noted: list[Tensor]) -> Callable[[Tensor], Tensor]:
@@ -178,13 +210,4 @@ def _note_in(noted: list[Tensor]) -> Callable[[Tensor], Tensor]:
 
 
 def _close(left: Tensor, right: Tensor) -> bool:
-    return torch.allclose(left, right, rtol=1e-4, atol=1e-4)
-
-
-def _float32_view(model: nn.Module) -> Any:
-    """A copy of the modules that shares every tensor already in float32."""
-    shared: dict[int, Any] = {}
-    for tensor in chain(model.parameters(), model.buffers()):
-        value = tensor.detach().float() if tensor.is_floating_point() else tensor.detach()
-        shared[id(tensor)] = nn.Parameter(value, requires_grad=False) if isinstance(tensor, nn.Parameter) else value
-    return copy.deepcopy(model, shared).eval()
+    return torch.equal(left, right) or torch.allclose(left, right, rtol=1e-4, atol=1e-4)

@@ -1,4 +1,4 @@
-"""What scoring a model will cost, from timing one layer of its shape on this machine."""
+"""Estimates what scoring a model will cost, by timing one layer of its shape on this machine."""
 
 import copy
 import time
@@ -10,15 +10,19 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from rotelab.data.sequences import Sequences
 from rotelab.errors import InputError
 from rotelab.scoring.backbone import Backbone
+from rotelab.scoring.batching import batch_tokens, tile_positions
 from rotelab.scoring.linear import precision_context
 from rotelab.scoring.loading import count_parameters, device_for, quieten_transformers
-from rotelab.scoring.scores import score_batches, tile_positions
+from rotelab.scoring.scores import score_batches
 
 
 @dataclass(frozen=True)
 class Cost:
+    """A model's size, and what scoring it takes on a device."""
+
     parameters: int
     non_embedding: int
     seconds_a_row: float
@@ -27,31 +31,35 @@ class Cost:
 
 
 def config_from(settings: dict[str, Any]) -> Any:
+    """Builds transformers' config from the contents of a config.json."""
     try:
         return AutoConfig.for_model(**settings)
     except (TypeError, ValueError) as error:
         raise InputError(f"transformers does not know the model type {settings.get('model_type')!r}") from error
 
 
+@quieten_transformers()
 def scoring_cost(config: Any, length: int, accelerator: str) -> Cost:
-    quieten_transformers()
+    """Estimates the time and memory that scoring sequences of this length takes."""
     device = device_for(accelerator)
     with torch.device("meta"):
         parameters, non_embedding = count_parameters(AutoModelForCausalLM.from_config(config))
     layers, shallow = config.num_hidden_layers, copy.deepcopy(config)
     shallow.num_hidden_layers = 1
-    backbone = Backbone(AutoModelForCausalLM.from_config(shallow, dtype=torch.float32).to(device))
-    rows = np.random.default_rng(0).integers(backbone.vocabulary, size=(backbone.batch_rows(length), length))
+    with torch.random.fork_rng(devices=[]):
+        backbone = Backbone(AutoModelForCausalLM.from_config(shallow, dtype=torch.float32).to(device))
+    count = max(1, batch_tokens(backbone) // length)
+    ids = np.random.default_rng(0).integers(backbone.vocabulary, size=(count, length))
 
     def body() -> None:
         with precision_context("float32", device):
-            backbone.hidden(backbone.ids(rows[:, :-1])).sum().item()
+            backbone.hidden(backbone.tensor(ids[:, :-1])).sum().item()
 
-    whole = _seconds(lambda: list(score_batches(backbone, rows, None)))
+    whole = _seconds(lambda: list(score_batches(backbone, Sequences.from_array(ids), None)))
     # A CPU holds each weight twice, once packed for its kernel. Activations are some 30 vectors a token.
-    floats = parameters * (2 if device.type == "cpu" else 1) + 30 * rows.size * backbone.width
+    floats = parameters * (2 if device.type == "cpu" else 1) + 30 * ids.size * backbone.width
     floats += 2 * tile_positions(backbone) * backbone.logit_count
-    seconds = (whole + (layers - 1) * _seconds(body)) / len(rows)
+    seconds = (whole + (layers - 1) * _seconds(body)) / count
     return Cost(parameters, non_embedding, seconds, 4 * floats, device.type)
 
 

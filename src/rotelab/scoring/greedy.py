@@ -1,83 +1,123 @@
-"""Whether greedy decoding would give each row's suffix, found without decoding.
+"""Finds whether greedy decoding would give each sequence's suffix, without decoding.
 
 Decoding follows the true suffix exactly when, fed the truth, the model's top token is the true one at
-every place. So one pass decides, and a row is dropped at its first miss.
+every place. So one pass decides, and a sequence is dropped at its first miss.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rotelab.data.sequences import as_array
+from rotelab.data.sequences import Sequences
 from rotelab.errors import NonFinite, require, require_at_least
 from rotelab.progress import progress
 from rotelab.scoring.backbone import Backbone
-from rotelab.scoring.scores import tile_positions
+from rotelab.scoring.batching import Batches, batch_tokens, in_batches, padded_batch, tile_positions
+from rotelab.scoring.inputs import sequences_for
+from rotelab.scoring.view import evaluating
 
 PEEK = 4  # Tokens of the suffix in a first, short pass. Ordinary text seldom survives them.
 
 
 def extractable(model: Any, tokens: Any, suffix: int = 50, batch_size: int | None = None) -> np.ndarray:
-    """One bool a row: whether greedy decoding from all its earlier tokens gives its last `suffix`.
+    """Finds whether greedy decoding from the start of each sequence gives its last `suffix` tokens.
 
-    Every id is an ordinary token, so an end or padding id stops and hides nothing.
+    Args:
+        model: A causal language model, as `score` takes it.
+        tokens: Token ids, in any form that `score` takes. Padding is never tried, and labels make no difference.
+        suffix: The number of tokens that must come back. An end token stops nothing.
+        batch_size: The most sequences in one pass. By default it is chosen for the device.
+
+    Returns:
+        One bool a sequence. It is False for one too short to have a prompt before its suffix.
+
+    Example:
+        rotelab.extractable(model, tokenizer(texts), suffix=32).mean()
     """
-    rows = as_array(tokens)
     require_at_least("suffix", suffix, 1)
     require_at_least("batch_size", batch_size, 1)
-    require(rows.shape[1] > suffix, f"rows of {rows.shape[1]} tokens leave no prompt before a suffix of {suffix}")
-    spans = np.broadcast_to([[rows.shape[1] - suffix, rows.shape[1]]], (len(rows), 1, 2))
-    verdicts = np.empty(len(rows), bool)
-    with progress("Extracting", len(rows)) as advance:
-        for which, values in verdict_batches(Backbone(model), rows, spans, batch_size):
-            verdicts[which] = values[:, 0]
-            advance(len(values))
-    return verdicts
+    sequences = sequences_for(model, tokens)
+    tried = np.flatnonzero(sequences.lengths > suffix)
+    require(
+        len(tried) or not len(sequences),
+        f"sequences of up to {sequences.shape[1]} tokens leave no prompt before a suffix of {suffix}",
+    )
+    spans = np.add.outer(sequences.lengths[tried], [[-suffix, 0]])
+    is_extractable = np.zeros(len(sequences), bool)
+    with evaluating(model), progress("Extracting", len(tried)) as advance:
+        for batch, values in verdict_batches(Backbone(model), sequences.take(tried), spans, batch_size):
+            is_extractable[tried[batch]] = values[:, 0]
+            advance(len(batch))
+    return is_extractable
 
 
 def verdict_batches(
-    backbone: Backbone, rows: np.ndarray, spans: np.ndarray, batch_size: int | None
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """`spans` is rows x S x (start, stop). A row's spans, one for each context length, share its passes."""
+    backbone: Backbone, tokens: np.ndarray | Sequences, spans: np.ndarray, batch_size: int | None
+) -> Batches:
+    """Yields the numbers of some sequences, and whether each of their spans is extractable, until all are done.
+
+    `spans` is [sequences, S, (start, stop)]. A sequence's spans, one for each prompt length, share its passes.
+    Tokens after the last span, such as an array's padding, are never read.
+    """
+    sequences = tokens if isinstance(tokens, Sequences) else Sequences.from_array(tokens)
+    lengths = spans[..., 1].max(axis=1, initial=2).astype(np.int64) - 1
+    backbone.check(sequences.tokens, int(lengths.max(initial=0)) + 1)
     tried = survived = 0
 
-    def judge(ids_BT: Tensor, spans_BS2: Tensor) -> Tensor:
+    def judge_stretch(ids_BT: Tensor, start: Tensor, stop: Tensor, alive: Tensor) -> Tensor:
         nonlocal tried, survived
-        start, stop = spans_BS2.unbind(dim=2)
+        asked = alive & (start < stop)
+        if not asked.any():
+            return alive
+        stop = stop * asked
         peeked = torch.minimum(start + PEEK, stop)
-        alive = torch.ones_like(start, dtype=torch.bool)
         # Survivors of a short pass pay for their prompt twice, so it is skipped once too many survive.
         short = survived <= tried * (1 - int(peeked.max()) / int(stop.max()))
-        first = int(start.min()) - 1
-        hidden = backbone.hidden(ids_BT[:, : int((peeked if short else stop).max()) - 1], first)
+        hidden = _hidden_before(backbone, ids_BT, start, peeked if short else stop)
         _follow(backbone, hidden, ids_BT, start, peeked, alive)
         going = alive & (peeked < stop)
         left = going.any(dim=1).nonzero()[:, 0]
         tried, survived = tried + len(ids_BT), survived + len(left)
         if len(left):
-            hidden = backbone.hidden(ids_BT[left, : int(stop[going].max()) - 1], first) if short else hidden[left]
-            alive[left] = _follow(backbone, hidden, ids_BT[left], peeked[left], stop[left], alive[left])
+            ids_BT, start, stop = ids_BT[left], peeked[left], (stop * going)[left]
+            hidden = _hidden_before(backbone, ids_BT, start, stop) if short else hidden[left]
+            alive[left] = _follow(backbone, hidden, ids_BT, start, stop, alive[left])
         return alive
 
+    def judge(batch: np.ndarray) -> Tensor:
+        ids_BT, _ = padded_batch(backbone, sequences, batch, int(lengths[batch].max()) + 1)
+        start, stop = backbone.tensor(spans[batch]).unbind(dim=2)
+        alive = torch.ones_like(start, dtype=torch.bool)
+        for first, last in backbone.stretches(1, ids_BT.shape[1]):
+            alive = judge_stretch(ids_BT, start.clamp(min=first), stop.clamp(max=last), alive)
+        return alive
+
+    # Most sequences take only the short pass, so that is what a batch is sized for.
     reach = int(spans[..., 0].max(initial=0)) + PEEK
-    return backbone.in_batches(rows, judge, batch_size or backbone.batch_rows(reach), spans)
+    return in_batches(backbone, lengths, judge, batch_size or max(1, batch_tokens(backbone) // reach))
+
+
+def _hidden_before(backbone: Backbone, ids_BT: Tensor, start: Tensor, stop: Tensor) -> Tensor:
+    """The states that predict these spans, from a pass that goes no further."""
+    places = torch.arange(1, int(stop.max()), device=ids_BT.device)
+    wanted_BT = ((start[..., None] <= places) & (places < stop[..., None])).any(dim=1)
+    return backbone.hidden(ids_BT[:, : len(places)], wanted_BT)
 
 
 def _follow(backbone: Backbone, hidden: Tensor, ids: Tensor, start: Tensor, stop: Tensor, alive: Tensor) -> Tensor:
     """Clears `alive` where the top token is not the true one, in ever longer strides."""
-    done, stride = 0, 1
+    done, stride, tile = 0, 1, tile_positions(backbone)
     while True:
         places = start[..., None] + torch.arange(done, done + stride, device=start.device)
-        row, span, step = (alive[..., None] & (places < stop[..., None])).nonzero(as_tuple=True)
-        if not len(row):
+        sequence, span, step = (alive[..., None] & (places < stop[..., None])).nonzero(as_tuple=True)
+        if not len(sequence):
             return alive
-        place = places[row, span, step]
-        tops = [backbone.logits(states).max(dim=1) for states in hidden[row, place - 1].split(tile_positions(backbone))]
+        place = places[sequence, span, step]
+        tops = [backbone.logits(states).max(dim=1) for states in hidden[sequence, place - 1].split(tile)]
         if not all(top.values.isfinite().all() for top in tops):
             raise NonFinite("the model gives non-finite logits")
-        missed = torch.cat([top.indices for top in tops]) != ids[row, place]
-        alive[row[missed], span[missed]] = False
+        missed = torch.cat([top.indices for top in tops]) != ids[sequence, place]
+        alive[sequence[missed], span[missed]] = False
         done, stride = done + stride, 3 * stride

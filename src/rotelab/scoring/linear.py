@@ -2,7 +2,8 @@
 
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,30 +12,58 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 HALF = {"float16": torch.float16, "bfloat16": torch.bfloat16}
+PRIVATE_CALLS = ("_linear_pointwise", "_reorder_linear_weight")
 
 
 def uses_onednn(tensor: Tensor) -> bool:
-    """PyTorch's default kernel, MKL, leaves an AMD processor's AVX-512 unused, and rounds equal columns apart."""
-    on_x86 = tensor.device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    return on_x86 and torch.backends.mkldnn.is_available()
+    """Whether products with this tensor go through oneDNN: on x86, where PyTorch's private calls to it work.
+
+    PyTorch's default kernel, MKL, leaves an AMD processor's AVX-512 unused, and rounds equal columns apart.
+    """
+    if tensor.device.type != "cpu" or platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    return _onednn_works(*(getattr(torch.ops.mkldnn, name, None) for name in PRIVATE_CALLS))
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Returns `inputs @ weight.T + bias`."""
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
+def _pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
+
+
+@cache
+def _onednn_works(*calls: object) -> bool:
+    """Tries the private calls on a small product, since any release may drop or change them."""
+    numbers = torch.arange(24, dtype=torch.float32, device="cpu")
+    inputs, weight, bias = numbers.view(2, 3, 4), numbers[:20].view(5, 4), numbers[:5]
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            products = [onednn_linear(inputs, form, bias) for form in (weight, _pack(weight), weight.T.contiguous().T)]
+            return all(torch.equal(product, functional.linear(inputs, weight, bias)) for product in products)
+    except Exception:  # There is no telling how a private call will fail.
+        return False
+
+
 def native_precisions(device: torch.device) -> list[str]:
-    """Those that this device has hardware for, in the order in which to try them."""
+    """Returns the faster precisions that a device has hardware for, in the order in which to try them."""
     if device.type == "cuda":
         ampere = torch.cuda.get_device_capability(device)[0] >= 8
         return ["float16", "bfloat16", "tf32"] if ampere else ["float16"]
-    if device.type == "cpu" and uses_onednn(torch.empty(0)):
-        return ["bfloat16"] if torch.cpu._is_avx512_bf16_supported() else []
-    return []
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return ["bfloat16"] if uses_onednn(torch.empty(0, device=device)) and has_bfloat16() else []
+
+
+def describe_device(device: torch.device) -> list[str]:
+    """Returns what a precision's rounding depends on: the kind of hardware, and PyTorch's version."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.backends.cpu.get_cpu_capability()
+    return [device.type, name, *native_precisions(device), str(torch.__version__)]
 
 
 class FastLinear(nn.Module):
-    """`inputs @ weight.T + bias`, float32 in and out.
+    """Computes `inputs @ weight.T + bias`, float32 in and out.
 
     In half precision, a fixed `centre` is taken from the inputs and its product joins the bias, which
     stays in float32. That is exact in real arithmetic, and spends no bits on what all inputs share.
@@ -51,7 +80,7 @@ class FastLinear(nn.Module):
         self.weight = weight.detach().to(self.dtype).contiguous()
         self.onednn = uses_onednn(weight) and (precision not in HALF or precision in native_precisions(weight.device))
         if self.onednn:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
+            self.weight = _pack(self.weight)
 
     def forward(self, inputs: Tensor) -> Tensor:
         multiply = onednn_linear if self.onednn else functional.linear
@@ -63,7 +92,10 @@ class FastLinear(nn.Module):
 
 
 class _HalfAttention(TorchFunctionMode):
-    """Softmax ignores a vector added to every key, and Pythia's keys share one that grows to a norm of 300."""
+    """Runs attention in half precision on centred keys.
+
+    Softmax ignores a vector added to every key, and Pythia's keys share one that grows to a norm of 300.
+    """
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -83,16 +115,18 @@ class _HalfAttention(TorchFunctionMode):
 
 @contextmanager
 def precision_context(precision: str, device: torch.device) -> Iterator[None]:
-    """Exactly the precision named, whatever the caller has switched on."""
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision
-    matmul.fp32_precision = "tf32" if precision == "tf32" else "ieee"
-    try:
-        with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-            if precision in HALF:
-                with _HalfAttention(HALF[precision]):
-                    yield
-            else:
-                yield
-    finally:
-        matmul.fp32_precision = before
+    """Runs inference in exactly the precision named, whatever the caller has switched on, and keeps the RNG's state."""
+    wanted = [
+        (torch.backends.cuda.matmul, "tf32" if precision == "tf32" else "ieee"),
+        (torch.backends.mkldnn.matmul, "ieee"),  # type: ignore[attr-defined]
+    ]
+    with ExitStack() as stack:
+        for matmul, value in wanted:
+            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
+            matmul.fp32_precision = value
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        stack.enter_context(torch.inference_mode())
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        if precision in HALF:
+            stack.enter_context(_HalfAttention(HALF[precision]))
+        yield

@@ -1,16 +1,22 @@
 """Loads weights strictly and in float32, and takes their fingerprint."""
 
-import os
-from functools import cache
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 import xxhash
+from torch import Tensor
 
+from rotelab.environment import logging_level
 from rotelab.errors import InputError, require
 from rotelab.scoring.fingerprint import Fingerprint
+from rotelab.scoring.rope import rope_switches
+from rotelab.scoring.saved_tensors import require_all_used, require_one_set
+from rotelab.scoring.weight_files import CAUSAL, weight_sets
 from rotelab.storage.cache import digest
 
 SMALLEST_TELLING_TENSOR = 256
@@ -24,55 +30,85 @@ NOT_ARCHITECTURE = {
 }
 
 
-def quieten_transformers() -> None:
-    """What its warnings report is refused here by name."""
-    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"  # A .bin would otherwise start a job on the Hub.
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
-    transformers.logging.disable_progress_bar()
+@contextmanager
+def quieten_transformers() -> Iterator[None]:
+    """Hides transformers' warnings and progress bars for a while. What they would report is refused here by name."""
+    hook = transformers.logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        with logging_level("transformers", logging.CRITICAL):
+            yield
+    finally:
+        transformers.logging.set_tqdm_hook(hook)
 
 
-@cache
+@contextmanager
+def loading_errors() -> Iterator[None]:
+    """Quietens a loader, and turns its failure into one line."""
+    try:
+        with quieten_transformers():
+            yield
+    except InputError:
+        raise
+    except Exception as error:  # Each weight format fails in its own way.
+        raise InputError(f"its weights cannot be loaded: {' '.join(str(error).split())[:300]}") from error
+
+
 def device_for(accelerator: str) -> torch.device:
-    """One device a job, chosen as Lightning's trainer would choose it."""
-    from lightning.fabric import Fabric
-    from lightning.fabric.plugins.environments import LightningEnvironment
-    from lightning.fabric.utilities.exceptions import MisconfigurationException
-
-    try:
-        return Fabric(accelerator=accelerator, devices=1, plugins=[LightningEnvironment()]).device
-    except (RuntimeError, MisconfigurationException) as error:
-        raise InputError(f"trainer.accelerator={accelerator} is not available on this machine") from error
+    """Returns the one device that a job uses, chosen as Lightning's trainer would choose it."""
+    available = {"cuda": torch.cuda, "mps": torch.backends.mps, "cpu": torch.cpu}
+    for kind in {"auto": ["mps", "cuda", "cpu"], "gpu": ["mps", "cuda"]}.get(accelerator, [accelerator]):
+        if kind in available and available[kind].is_available():
+            return torch.device(kind) if kind == "cpu" else torch.device(kind, 0)
+    raise InputError(f"trainer.accelerator={accelerator} is not available on this machine")
 
 
-def load_model(folder: Path, kind: str = "AutoModelForCausalLM") -> Any:
-    """transformers would fill missing weights at random, and compute in the type they are stored in."""
-    quieten_transformers()
-    try:
+def load_model(folder: Path, kind: str = CAUSAL) -> Any:
+    """Loads a folder's model in float32, as the transformers class `kind`, with exactly the weights that were saved.
+
+    transformers alone would fill missing weights at random, drop unused ones, and keep the type they are stored in.
+    """
+    sets = weight_sets([path.name for path in folder.iterdir()])
+    with loading_errors():
         model, report = getattr(transformers, kind).from_pretrained(
             folder, dtype=torch.float32, trust_remote_code=False, weights_only=True, output_loading_info=True
         )
-    except Exception as error:  # Each weight format fails in its own way.
-        raise InputError(f"its weights cannot be loaded: {' '.join(str(error).split())[:300]}") from error
-    missing = sorted(report["missing_keys"])
-    require(not missing, f"{len(missing)} of its weights are missing, such as {missing[:1]}")
+        missing = sorted(report["missing_keys"])
+        require(not missing, f"{len(missing)} of its weights are missing, such as {missing[:1]}")
+        require_all_used(folder, sets[0], report["unexpected_keys"])
+        require_one_set(folder, sets, model.base_model_prefix)
     return model
 
 
 def take_fingerprint(model: Any) -> Fingerprint:
+    """Hashes a model's parameters, its saved buffers, such as a router's bias, and its architecture."""
     hashes, telling = {}, {}
     for name, parameter in model.named_parameters():
-        values = parameter.detach().flatten() + 0.0  # Turns -0.0 into 0.0.
-        low, high = values.aminmax()
-        require(low.isfinite() and high.isfinite(), f"its tensor {name} has non-finite values")
-        hashes[name] = xxhash.xxh3_128_hexdigest(values.numpy().data)
-        if len(values) >= SMALLEST_TELLING_TENSOR and low < high:
+        hashes[name], is_varied = hash_weight(name, parameter)
+        if parameter.numel() >= SMALLEST_TELLING_TENSOR and is_varied:
             telling[name] = hashes[name]
+    saved = model.state_dict().keys()
+    hashes |= {name: _hash(buffer) for name, buffer in model.named_buffers() if name in saved}
     config = {key: repr(value) for key, value in model.config.to_dict().items() if key not in NOT_ARCHITECTURE}
-    return Fingerprint(digest([hashes, config]), digest(hashes), telling, *count_parameters(model))
+    switches = rope_switches(model.config)
+    return Fingerprint(digest([hashes, config]), digest(hashes), telling, *count_parameters(model), switches)
+
+
+def hash_weight(name: str, weight: Tensor) -> tuple[str, bool]:
+    """Returns the hash of a weight, which must be finite, and whether its values differ from one another."""
+    low, high = weight.detach().aminmax() if weight.numel() else torch.zeros(2)
+    require(low.isfinite() and high.isfinite(), f"its tensor {name} has non-finite values")
+    return _hash(weight), bool(low < high)
+
+
+def _hash(tensor: Tensor) -> str:
+    values = tensor.detach().cpu().flatten()
+    if values.is_floating_point():
+        values = values.float() + 0.0  # Turns -0.0 into 0.0.
+    return xxhash.xxh3_128_hexdigest(values.contiguous().numpy().data)
 
 
 def count_parameters(model: Any) -> tuple[int, int]:
-    """All of them, and those outside the embeddings."""
+    """Counts all of a model's parameters, and those outside the embeddings."""
     tables = [module.weight for module in model.modules() if isinstance(module, torch.nn.Embedding)]
     embeddings = {*tables, model.get_output_embeddings().weight}
     total = sum(parameter.numel() for parameter in model.parameters())

@@ -1,7 +1,6 @@
-"""Log-likelihood, accuracy, rank and entropy of each row, in one pass that never holds all logits."""
+"""Scores the target tokens of sequences, in one pass that never holds all logits."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,77 +8,136 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rotelab.data.sequences import as_array
-from rotelab.errors import NonFinite, require_at_least
+from rotelab.data.sequences import Sequences
+from rotelab.errors import InputError, NonFinite, require, require_at_least
 from rotelab.progress import progress
 from rotelab.scoring.backbone import Backbone
-from rotelab.scoring.outcomes import OUTCOMES
+from rotelab.scoring.batching import Batches, in_batches, padded_batch, tile_positions
+from rotelab.scoring.inputs import sequences_for
+from rotelab.scoring.outcomes import AnyOutcome, OutcomeLike, resolve_outcomes
+from rotelab.scoring.predictions import Predictions
+from rotelab.scoring.view import evaluating
 
-LOG2_E = math.log2(math.e)
 
+def score(
+    model: Any,
+    tokens: Any,
+    labels: Any = None,
+    outcomes: Iterable[OutcomeLike] | None = None,
+    per_token: bool = False,
+    batch_size: int | None = None,
+) -> pd.DataFrame:
+    """Scores sequences under a causal language model, in float32, and leaves the model as it was.
 
-def score(model: Any, tokens: Any, batch_size: int | None = None) -> pd.DataFrame:
-    """One row for each row of `tokens`, with means over every token but the first, computed in float32.
+    Args:
+        model: A transformers model. It may be in training mode, and wrapped by PEFT, DDP or torch.compile.
+        tokens: Token ids: lists of any lengths, an array, or a BatchEncoding, dict, Dataset or DataFrame with
+            `input_ids` and perhaps `attention_mask` and `labels`. Padding may be on either side.
+        labels: Shaped like `tokens`, with -100 where a token is only context, as transformers takes them.
+        outcomes: Built-in names, `Outcome`s or functions. By default: `loglik` and `entropy` in nats per token;
+            `rank`, the number of tokens that beat the true one; and `accuracy`, how often greedy decoding picks
+            it, a tie going to the lowest id.
+        per_token: Whether to give each target's own values.
+        batch_size: The most sequences in one pass. By default it is chosen for the device.
 
-    `loglik` and `entropy` are in nats. `rank` counts the tokens that beat the true one, from 0.
-    `accuracy` is how often greedy decoding picks it, a tie going to the lowest id.
+    Returns:
+        A row for each sequence and a column for each outcome, holding the mean over the sequence's targets: its
+        labelled tokens after the first. With no target, the means are NaN. With `per_token`, a row for each
+        target: its `sequence`, its `position` from 0 without padding, its `token`, and the outcomes.
+
+    Example:
+        rotelab.score(model, tokenizer(["A first text.", "And a longer second text."]))
     """
     require_at_least("batch_size", batch_size, 1)
-    rows = as_array(tokens)
-    scores = np.empty((len(rows), len(OUTCOMES)))
-    with progress("Scoring", len(rows)) as advance:
-        for span, values in score_batches(Backbone(model), rows, batch_size):
-            scores[span] = values
-            advance(len(values))
-    return pd.DataFrame(scores, columns=OUTCOMES)
+    resolved = resolve_outcomes(outcomes)
+    sequences = sequences_for(model, tokens, labels)
+    require(
+        sequences.targets.any() or not len(sequences),
+        "there is nothing to score: a sequence needs at least 2 tokens, and a label after the first",
+    )
+    _, firsts, copies = np.unique(sequences.keys, return_index=True, return_inverse=True)
+    distinct = sequences.take(firsts)
+    # A sequence fills one row of the result, or one for each of its targets.
+    sizes = distinct.target_counts if per_token else np.ones(len(distinct), int)
+    values, starts = np.empty((sizes.sum(), len(resolved))), np.cumsum(sizes) - sizes
+    compute = token_batches if per_token else score_batches
+    with evaluating(model), progress("Scoring", distinct.lengths.sum()) as advance:
+        for batch, scored in compute(Backbone(model), distinct, batch_size, resolved.values()):
+            values[_ranges(starts[batch], sizes[batch])] = scored
+            advance(distinct.lengths[batch].sum())
+    table = pd.DataFrame(values[_ranges(starts[copies], sizes[copies])], columns=list(resolved))
+    if not per_token:
+        return table
+    places, owners = np.flatnonzero(sequences.targets), np.repeat(np.arange(len(sequences)), sequences.target_counts)
+    index = {"sequence": owners, "position": places - sequences.offsets[owners], "token": sequences.tokens[places]}
+    return pd.DataFrame(index, dtype=np.int64).join(table)
 
 
-def score_batches(backbone: Backbone, rows: np.ndarray, batch_size: int | None) -> Iterator[tuple[slice, np.ndarray]]:
-    tile = tile_positions(backbone)
-    scratch = torch.empty(0, device=backbone.device)
+def score_batches(
+    backbone: Backbone, sequences: Sequences, batch_size: int | None, outcomes: Iterable[OutcomeLike] | None = None
+) -> Batches:
+    """Yields the numbers of some sequences and their means over targets, as [sequences, outcomes], until all are done.
 
-    def per_token(ids_BT: Tensor) -> Tensor:
-        hidden = backbone.hidden(ids_BT[:, :-1]).flatten(end_dim=1)
-        targets = ids_BT[:, 1:].reshape(-1, 1)
-        tiles = [
-            _reduce(backbone.logits(states), true, scratch)
-            for states, true in zip(hidden.split(tile), targets.split(tile), strict=True)
-        ]
-        return torch.cat(tiles).view(len(ids_BT), -1, len(OUTCOMES))
-
-    for span, values in backbone.in_batches(rows, per_token, batch_size):
-        if not np.isfinite(values).all():
-            raise NonFinite(f"the model gives non-finite scores in {backbone.precision}")
-        yield span, values.mean(axis=1, dtype=float)
-
-
-def tile_positions(backbone: Backbone) -> int:
-    """Positions whose logits are held at once. On a CPU they should fit its last cache.
-
-    A tile spans the whole vocabulary, so the true token is ranked against the very numbers it is among.
+    A sequence with no target gets NaN.
     """
-    if backbone.device.type != "cpu":
-        return max(1, (1 << 27) // backbone.logit_count)
-    return int(np.clip((1 << 20) // backbone.logit_count, min(128, (7 << 20) // backbone.logit_count + 1), 4096))
+    resolved, counts = resolve_outcomes(outcomes).values(), sequences.target_counts
+    for batch, values in token_batches(backbone, sequences, batch_size, resolved):
+        sums = np.add.reduceat(values, np.cumsum(counts[batch]) - counts[batch], dtype=float)
+        yield batch, sums / counts[batch, None]
+    if len(empty := np.flatnonzero(counts == 0)):
+        yield empty, np.full((len(empty), len(resolved)), np.nan)
 
 
-def _reduce(logits_PV: Tensor, true_P1: Tensor, scratch: Tensor) -> Tensor:
-    """Overwrites the logits. Each pass is one of PyTorch's vectorised ones: exp, argmax and bool sums are not."""
-    scratch = scratch.resize_(logits_PV.shape)
-    best = logits_PV.amax(dim=1, keepdim=True)
-    own = logits_PV.gather(1, true_P1)
-    on_top = own == best
-    # Nothing beats a token that is on top, so there the same pass counts its equals instead.
-    bar = torch.where(on_top, own.nextafter(own.new_tensor(-math.inf)), own)
-    above = torch.gt(logits_PV, bar, out=scratch).sum(dim=1, keepdim=True)
-    correct = on_top.clone()
-    tied = (on_top & (above > 1)).nonzero()[:, 0]
-    correct[tied] = logits_PV[tied].argmax(dim=1, keepdim=True) == true_P1[tied]
+def token_batches(
+    backbone: Backbone, sequences: Sequences, batch_size: int | None, outcomes: Iterable[AnyOutcome]
+) -> Batches:
+    """Yields the numbers of some sequences and the values of their targets in turn, as [targets, outcomes]."""
+    outcomes, lengths = list(outcomes), _input_lengths(sequences, backbone.switches)
+    backbone.check(sequences.tokens, int(lengths.max(initial=0)) + 1)
+    tile, scratch = tile_positions(backbone), torch.empty(0, device=backbone.device)
 
-    bits = torch.add(best * -LOG2_E, logits_PV, alpha=LOG2_E, out=logits_PV)
-    weights = torch.exp2(bits, out=scratch)
-    total = weights.sum(dim=1, keepdim=True)
-    log_total = total.log()
-    loglik = bits.gather(1, true_P1) / LOG2_E - log_total
-    entropy = log_total - weights.mul_(bits).sum(dim=1, keepdim=True) / total / LOG2_E
-    return torch.cat([loglik, correct, above * ~on_top, entropy], dim=1)
+    def score_tile(hidden_PD: Tensor, targets_P: Tensor) -> Tensor:
+        predictions = Predictions(backbone.logits(hidden_PD), targets_P, scratch)
+        return torch.stack([predictions.loglik, *(_evaluate(outcome, predictions) for outcome in outcomes)], dim=1)
+
+    def score_batch(batch: np.ndarray) -> Tensor:
+        ids_BT, targets_BT = padded_batch(backbone, sequences, batch, int(lengths[batch].max()) + 1)
+        wanted_BT = targets_BT[:, 1:]
+        if sequences.target_counts[batch].sum() == wanted_BT.numel():
+            hidden_PD = backbone.hidden(ids_BT[:, :-1]).flatten(end_dim=1)
+        else:
+            hidden_PD = backbone.hidden(ids_BT[:, :-1], wanted_BT)[wanted_BT]
+        return torch.cat(list(map(score_tile, hidden_PD.split(tile), ids_BT[targets_BT].split(tile))))
+
+    for batch, values in in_batches(backbone, lengths, score_batch, batch_size):
+        finite = np.asarray(np.isfinite(values).all(axis=0))
+        if not finite[0]:  # The log-likelihood tells the model's faults from an outcome's.
+            raise NonFinite(f"the model gives non-finite scores in {backbone.precision}")
+        require(finite.all(), f"the outcome {outcomes[finite[1:].argmin()].name} gives non-finite values")
+        yield batch, values[:, 1:]
+
+
+def _input_lengths(sequences: Sequences, switches: list[int]) -> np.ndarray:
+    """The tokens that each sequence puts through the model: those before its last target.
+
+    Where the rotary frequencies depend on the length, enough stay to keep those of the whole sequence.
+    """
+    scored, lengths = sequences.target_counts > 0, np.maximum(sequences.lengths - 1, 0)
+    if sequences.mask is None:
+        return lengths
+    floors = np.array([-1, *switches])[np.searchsorted(switches, lengths)] + 1
+    last_targets = np.flatnonzero(sequences.targets)[np.cumsum(sequences.target_counts)[scored] - 1]
+    lengths[scored] = np.maximum(last_targets - sequences.offsets[:-1][scored], floors[scored])
+    return lengths * scored
+
+
+def _evaluate(outcome: AnyOutcome, predictions: Predictions) -> Tensor:
+    values = outcome.per_token(predictions)
+    if not isinstance(values, Tensor | np.ndarray) or values.shape != predictions.targets.shape:
+        given = f"shape {list(values.shape)}" if hasattr(values, "shape") else type(values).__name__
+        raise InputError(f"the outcome {outcome.name} must give one value for each target, not {given}")
+    return torch.as_tensor(values, dtype=torch.float32, device=predictions.targets.device)
+
+
+def _ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())

@@ -21,9 +21,9 @@ MANIFEST = "manifest.json"
 KINDS = {
     "corpora": "tokenised text",
     "runs": "toy runs and their checkpoints",
-    "scores": "scores and verdicts",
+    "scores": "scores and results of extraction",
     "indexes": "suffix indexes",
-    "rows": "rows read from the Hub",
+    "rows": "sequences read from the Hub",
     "downloads": "checkpoints in use, or left by a killed job",
     "tokenizers": "converted tokenizers",
     "influence": "influence estimates",
@@ -35,17 +35,18 @@ KINDS = {
 
 
 def digest(value: Any) -> str:
-    """Names anything that JSON can hold."""
+    """Returns a hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def file_digest(path: Path) -> str:
+    """Returns a hash of a file's contents."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def file_stamp(path: Path) -> list[str | int]:
-    """Changes whenever the file does: unlike the modification time, the change time cannot be set back."""
+    """Returns something that changes whenever the file does. Unlike its mtime, its ctime cannot be set back."""
     status = path.stat()
     return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
@@ -66,11 +67,13 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Writes a JSON file, whole or not at all."""
     with atomic(path) as draft:
         draft.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> Any:
+    """Reads a JSON file, and names it if it is damaged."""
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
@@ -79,27 +82,31 @@ def read_json(path: Path) -> Any:
 
 @dataclass(frozen=True)
 class Cache:
+    """The cache folder, with a subfolder for each kind of entry."""
+
     root: Path
 
     @classmethod
     def at(cls, folder: str | None) -> "Cache":
+        """Opens this folder, or else the user's default one."""
         return cls(Path(folder or platformdirs.user_cache_dir("rotelab")).expanduser().resolve())
 
     def path(self, kind: str, key: Any) -> Path:
+        """Returns where an entry belongs."""
         assert kind in KINDS
         return self.root / f"v{FORMAT}" / kind / digest(key)
 
     def entries(self, kind: str) -> list[Path]:
-        """Only what is named as ours, since `cache=` may be a folder that holds other things."""
+        """Lists the entries of a kind: only those named as ours, since `cache=` may hold other things too."""
         paths = self.root.glob(f"v{FORMAT}/{kind}/*")
         return sorted(path for path in paths if re.fullmatch(r"[0-9a-f]{32}(\.json)?", path.name))
 
     def lock(self, kind: str, key: Any) -> BaseFileLock:
-        """One thread may take it and another release it."""
+        """Returns an entry's lock. One thread may take it and another release it."""
         return FileLock(self.path(kind, key).with_suffix(".lock"), thread_local=False)
 
     def recall(self, kind: str, key: Any) -> Any:
-        """None if nothing whole is stored."""
+        """Returns a stored value, or None if nothing whole is stored."""
         path = self.path(kind, key).with_suffix(".json")
         try:
             stored = read_json(path)
@@ -108,10 +115,11 @@ class Cache:
             return None
 
     def store(self, kind: str, key: Any, value: Any) -> None:
+        """Stores a small value."""
         write_json(self.path(kind, key).with_suffix(".json"), {"value": value, "digest": digest(value)})
 
     def remember(self, kind: str, key: Any, compute: Callable[[], Any]) -> Any:
-        """A small value, computed by one job only."""
+        """Returns a small value, which only one job computes."""
         with self.lock(kind, key):
             value = self.recall(kind, key)
             if value is None:
@@ -120,13 +128,13 @@ class Cache:
         return value
 
     def content_digest(self, path: Path) -> str:
-        """A large file is read again only after it has changed."""
+        """Returns a hash of a file's contents. A large file is read again only after it has changed."""
         if path.stat().st_size < 1 << 24:
             return file_digest(path)
         return self.remember("digests", file_stamp(path), lambda: file_digest(path))
 
     def folder(self, kind: str, key: Any, fill: Callable[[Path], None], *, resumable: bool = False) -> Path:
-        """A folder, filled by one job only. A `resumable` fill is handed what a killed one left."""
+        """Returns a folder, which only one job fills. A `resumable` fill is handed what a killed one left."""
         path = self.path(kind, key)
         with self.lock(kind, key):
             if (path / MANIFEST).exists():

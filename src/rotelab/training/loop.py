@@ -1,6 +1,5 @@
-"""Runs Lightning over a recipe: logs each batch as it is consumed, saves checkpoints, and resumes."""
+"""Runs Lightning over a training spec: logs each batch as it is consumed, saves checkpoints, and resumes."""
 
-import io
 import logging
 import math
 import os
@@ -21,12 +20,14 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from rotelab.data.order import LoggedOrder, order_table
 from rotelab.data.sequences import SequenceSource
+from rotelab.environment import kept_environment, logging_level
 from rotelab.errors import require
 from rotelab.progress import Advance, progress
 from rotelab.scoring.loading import device_for, quieten_transformers
 from rotelab.storage.cache import atomic, write_json
 from rotelab.storage.limits import require_disk, require_memory
 from rotelab.training.module import LanguageModel, initial_model, toy_config
+from rotelab.training.resume import RESUME, checkpoint_digest, load_resume_state, save_resume_state
 from rotelab.training.spec import Observer, TrainingSpec
 
 # Up to this width, two halves of a batch on one thread each are as fast as all cores on the whole,
@@ -36,7 +37,7 @@ HALVED_WIDTH = 96
 
 @dataclass(frozen=True)
 class _Batches:
-    rows: SequenceSource
+    sequences: SequenceSource
     batches: np.ndarray
 
     def __len__(self) -> int:
@@ -44,7 +45,7 @@ class _Batches:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self.batches:
-            yield {"tokens": torch.from_numpy(self.rows.take(batch).array.astype(np.int64)), "sequences": batch}
+            yield {"tokens": torch.from_numpy(self.sequences.take(batch).array.astype(np.int64)), "sequences": batch}
 
 
 @dataclass
@@ -52,6 +53,7 @@ class _Log:
     threads: int
     sequences: list[list[int]] = field(default_factory=list)
     history: list[tuple[int, float, float]] = field(default_factory=list)
+    checkpoints: dict[int, str] = field(default_factory=dict)  # The digest of each one saved so far.
 
 
 class _Recorder(lightning.Callback):
@@ -61,24 +63,22 @@ class _Recorder(lightning.Callback):
         self.steps = set(spec.trainer.checkpoint_steps)
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
-        update, loss = len(self.record.history) + 1, outputs["loss"].item()
-        require(math.isfinite(loss), f"the training loss is not finite at update {update}: lower trainer.lr")
+        step, loss = len(self.record.history) + 1, outputs["loss"].item()
+        require(math.isfinite(loss), f"the training loss is not finite at step {step}: lower trainer.lr")
         self.record.sequences.append(outputs["sequences"].tolist())
-        self.record.history.append((update, loss, outputs["lr"]))
+        self.record.history.append((step, loss, outputs["lr"]))
         self.observe(*self.record.history[-1])
         self.advance(1)
-        if update in self.steps:
-            _save_checkpoint(module.model, self.spec, self.folder, update)
+        if step in self.steps:
+            self.record.checkpoints[step] = _save_checkpoint(module.model, self.spec, self.folder, step)
             state = {"model": module.model.state_dict(), "optimizer": module.optimizer.state_dict()}
-            # Through memory, since torch aborts the process if a signal closes the file under its writer.
-            torch.save({**state, "log": vars(self.record)}, content := io.BytesIO())
-            with atomic(self.folder / "resume.pt") as draft:
-                draft.write_bytes(content.getbuffer())
+            save_resume_state(self.folder, {**state, "log": vars(self.record)})
 
 
+@kept_environment()
+@quieten_transformers()
 def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
-    """Returns the number of updates that it made."""
-    quieten_transformers()
+    """Trains into `folder`, from where a killed job stopped. Returns the number of optimizer steps that it made."""
     device = device_for(spec.trainer.accelerator)
     _require_room(spec, folder, device)
     end_id = spec.tokenizer.end_id if spec.tokenizer else None
@@ -89,16 +89,15 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
 
     for draft in list(folder.rglob(".draft-*")):
         shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
-    if (folder / "resume.pt").exists():
-        state = torch.load(folder / "resume.pt", map_location="cpu", weights_only=True)
+    if state := load_resume_state(folder, spec.trainer.checkpoint_steps):
         model.load_state_dict(state["model"])
         log, optimizer_state = _Log(**state["log"]), state["optimizer"]
     else:
         log = _Log(threads=1 if halved else torch.get_num_threads())
         optimizer_state = None
-        _save_checkpoint(model, spec, folder, 0)
-    for update in log.history:
-        observe(*update)
+        log.checkpoints[0] = _save_checkpoint(model, spec, folder, 0)
+    for entry in log.history:
+        observe(*entry)
 
     done = len(log.history)
     with (
@@ -108,7 +107,7 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
     ):
         trainer = lightning.Trainer(
             accelerator=device.type,
-            devices=1,  # Several would reshuffle and repeat rows.
+            devices=1,  # Several would reshuffle and repeat sequences.
             plugins=[LightningEnvironment()],  # Under SLURM, Lightning would take over the requeue signal.
             max_epochs=1,
             gradient_clip_val=spec.trainer.clip or None,
@@ -124,7 +123,7 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
         folder / "environment.json",
         {"device": device.type, "threads": log.threads, "torch": torch.__version__},
     )
-    (folder / "resume.pt").unlink()
+    (folder / RESUME).unlink()
     return len(log.history) - done
 
 
@@ -138,28 +137,32 @@ def _require_room(spec: TrainingSpec, folder: Path, device: torch.device) -> Non
     require_disk(folder, (left + 3) * weights, f"keeping {left:,} checkpoints")
 
 
-def _save_checkpoint(model: Any, spec: TrainingSpec, folder: Path, step: int) -> None:
+def _save_checkpoint(model: Any, spec: TrainingSpec, folder: Path, step: int) -> str:
     with atomic(folder / "checkpoints" / f"step{step}") as draft:
         model.save_pretrained(draft)
         if spec.tokenizer:
             spec.tokenizer.save(draft)
+    return checkpoint_digest(folder, step)
 
 
 @contextmanager
 def _repeatable(threads: int) -> Iterator[None]:
-    """Also quiet, and with Lightning's ways of stopping turned back into failures."""
+    """Makes training repeatable and quiet, and turns Lightning's ways of stopping back into failures."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
     before = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     torch.set_num_threads(threads)
     torch.use_deterministic_algorithms(torch.cuda.is_available())
     try:
-        with warnings.catch_warnings():
+        with (
+            warnings.catch_warnings(),
+            logging_level("lightning.pytorch", logging.ERROR),
+            logging_level("lightning.fabric", logging.ERROR),
+        ):
             warnings.filterwarnings("ignore", module="lightning")
             yield
     except SystemExit as stop:
         raise (stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else SystemExit(143)) from None
     finally:
         torch.set_num_threads(before[0])
-        torch.use_deterministic_algorithms(before[1])
+        torch.use_deterministic_algorithms(before[1], warn_only=warn_only)

@@ -18,6 +18,7 @@ from rotelab.settings.trainer import TrainerConfig
 
 
 def toy_config(toy: ToyConfig, vocabulary: int, length: int, end_id: int | None = None) -> Any:
+    """Returns the config of a GPT-NeoX of this shape."""
     return GPTNeoXConfig(
         vocab_size=vocabulary,
         hidden_size=toy.width,
@@ -31,6 +32,7 @@ def toy_config(toy: ToyConfig, vocabulary: int, length: int, end_id: int | None 
 
 
 def initial_model(config: Any, seed: int) -> Any:
+    """Returns a model whose random weights depend on the seed alone."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(int(priority(np.zeros(1), seed, "weights")[0]))
         return GPTNeoXForCausalLM(config)
@@ -58,7 +60,7 @@ class _Linear(torch.autograd.Function):
 
 
 def use_fast_products(model: nn.Module) -> None:
-    """Without AVX-512, oneDNN gains nothing that would pay for its transposed copies."""
+    """Routes the linear layers through oneDNN, where AVX-512 pays for its transposed copies."""
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
     for layer in model.modules():
         if wide and isinstance(layer, nn.Linear) and uses_onednn(layer.weight):
@@ -70,7 +72,7 @@ def _apply(layer: nn.Linear, inputs: Tensor) -> Tensor:
 
 
 class LanguageModel(LightningModule):
-    """It has no dropout, so weights, optimiser state and the count of updates are all that a resume needs."""
+    """Trains a toy. It has no dropout, so a resume needs only weights, optimizer state and the count of steps."""
 
     def __init__(
         self,
@@ -119,9 +121,11 @@ class LanguageModel(LightningModule):
         for weight, gradient in zip(self.weights, self.gradients, strict=True):
             weight.grad = gradient
 
-    def _gradients(self, ids_BT: Tensor, rows: int) -> tuple[Tensor, list[Tensor]]:
-        """Of these rows' share of the mean loss over `rows`."""
+    def _gradients(self, ids_BT: Tensor, batch_size: int) -> tuple[Tensor, list[Tensor]]:
+        """These sequences' share of the mean loss over the whole batch, and its gradients."""
         logits_BTV = self.model(ids_BT[:, :-1], use_cache=False).logits
-        loss = functional.cross_entropy(logits_BTV.flatten(end_dim=1), ids_BT[:, 1:].flatten()) * len(ids_BT) / rows
-        # The fused optimiser reads a gradient as if it were laid out like its weight.
-        return loss.detach(), [each.contiguous() for each in torch.autograd.grad(loss, self.weights)]
+        loss = (
+            functional.cross_entropy(logits_BTV.flatten(end_dim=1), ids_BT[:, 1:].flatten()) * len(ids_BT) / batch_size
+        )
+        # The fused optimizer reads a gradient as if it were laid out like its weight.
+        return loss.detach(), [gradient.contiguous() for gradient in torch.autograd.grad(loss, self.weights)]

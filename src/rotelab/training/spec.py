@@ -11,6 +11,7 @@ import pandas as pd
 from rotelab.data.order import LoggedOrder
 from rotelab.data.sequences import SequenceSource
 from rotelab.data.tokenizer import Tokenizer
+from rotelab.environment import kept_environment
 from rotelab.settings.model import ToyConfig
 from rotelab.settings.trainer import TrainerConfig
 from rotelab.storage.cache import Cache, digest, read_json
@@ -54,7 +55,8 @@ def train(spec: TrainingSpec, cache: Cache, observe: Observer = lambda *_: None)
     made = []
 
     def fill(folder: Path) -> None:
-        from rotelab.training.loop import fit
+        with kept_environment():  # Importing Lightning sets a variable.
+            from rotelab.training.loop import fit
 
         made.append(fit(spec, folder, observe))
 
