@@ -64,11 +64,11 @@ def test_copies_within_a_cluster_add_no_precision(panel, inference):
     np.testing.assert_allclose(tenfold.aggregates["se"], once.aggregates["se"])
 
 
-def test_a_cohort_of_one_batch_borrows_the_shock_of_the_others():
+def test_a_cohort_of_one_batch_borrows_the_batch_effect_of_the_others():
     panel = null_panel(np.random.default_rng(0), 6, 100, 2000, "shocked")
     lone = panel[(panel["cohort"] != 3000) | (panel["batch"] == 20)]
     result = rotelab.estimate(lone)
-    # A shock and ten rows' noise, each of variance 1, at two steps.
+    # A batch effect and ten sequences' noise, each of variance 1, at two steps.
     assert result.cells.query("cohort == 3000")["se"].mean() == pytest.approx(np.sqrt(2 * 1.1), rel=0.25)
     assert "single cluster (3000)" in result.notes[0]
 
@@ -83,7 +83,9 @@ def test_row_order_and_id_type_change_nothing(panel):
 
 @pytest.mark.parametrize("never", [0, np.inf, 5000])
 def test_ways_to_write_never_trained(panel, never):
-    pd.testing.assert_frame_equal(rotelab.estimate(panel.fillna(never)).cells, rotelab.estimate(panel).cells)
+    pd.testing.assert_frame_equal(
+        rotelab.estimate(panel.fillna({"cohort": never})).cells, rotelab.estimate(panel).cells
+    )
 
 
 def test_no_draws_no_band(panel):
@@ -116,13 +118,11 @@ def test_a_panel_with_leads_gives_the_cells_it_has_and_refuses_the_rest():
     short = full[~(full["step"] < full["cohort"] - 2000)]
     expected = rotelab.estimate(full).cells.query("step >= cohort - 1000")
     np.testing.assert_allclose(rotelab.estimate(short).cells[["effect", "se"]], expected[["effect", "se"]])
-    with pytest.raises(rotelab.InputError, match="needs cohort 3000 at step 0"):
-        rotelab.estimate(short, control="not_yet_treated")
     with pytest.raises(rotelab.InputError, match="needs cohort 1000 at step 0"):
         rotelab.estimate(full[~(full["step"] < full["cohort"])])
 
 
-def test_validation_rows_are_never_pooled_with_untrained_rows(panel):
+def test_validation_sequences_are_never_pooled_with_untrained_ones(panel):
     outside = panel[panel["cohort"].isna()].assign(sequence=lambda t: -t["sequence"], loglik=lambda t: t["step"] * 0.1)
     both = pd.concat([panel.assign(validation=False), outside.assign(validation=True)])
     for control, alone in [("not_yet_treated", panel), ("never_treated", pd.concat([panel.dropna(), outside]))]:

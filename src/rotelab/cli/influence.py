@@ -13,7 +13,7 @@ from rotelab.profiling.influence_analysis import analyse_influence
 from rotelab.report.influence import describe_influence
 from rotelab.report.result import Result
 from rotelab.settings.commands import InfluenceConfig
-from rotelab.stats.estimate import estimate
+from rotelab.stats.estimate import estimate_with
 
 VERSION = 1  # Part of every cached influence's key.
 
@@ -56,7 +56,7 @@ def run(config: InfluenceConfig, job: Job) -> Result:
         influence=found["effect"] * pair.slots["exposures"].astype(float),
         twin=gain.loc[ids].to_numpy() - gain.loc[pair.controls].mean(),
     )
-    did = estimate(pair.panels("loglik")[0], **{**vars(config.estimator), "outcome": "loglik"})
+    did = estimate_with(pair.panels("loglik")[0], config.estimator.with_method("did", outcome="loglik"))
     return (
         describe_influence(analyse_influence(table, pair.truth(), did, found["residual"])) + subject.results() + scored
     )

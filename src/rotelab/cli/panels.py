@@ -23,7 +23,7 @@ from rotelab.settings.corpus import PileCorpusConfig
 from rotelab.settings.estimator import EstimatorConfig
 from rotelab.settings.model import ToyConfig
 from rotelab.settings.sampler import CohortsConfig
-from rotelab.stats.estimate import estimate
+from rotelab.stats.estimate import require_estimable
 from rotelab.storage.limits import require_memory
 from rotelab.storage.tables import BYTES_A_SCORE
 
@@ -61,7 +61,7 @@ def draw_sample(subject: Subject, config: ProfileConfig) -> tuple[pd.DataFrame, 
         first = first_scored_step(few, steps, sampler.leads)
         empty = lay_out(few, steps, [np.flatnonzero(first <= step) for step in steps], None)
         try:
-            estimate(empty, **{**vars(estimator_for(config)), "draws": 0})
+            require_estimable(empty, estimator_for(config))
         except InputError as error:
             hint = ". sampler.leads needs never-trained rows and estimator.control=never_treated"
             raise InputError(f"{error}{hint * ('panel lacks' in str(error))}") from None

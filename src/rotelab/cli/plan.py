@@ -14,7 +14,7 @@ from rotelab.data.remote import RemoteSource
 from rotelab.report.result import Result
 from rotelab.scoring.cost import Cost, config_from, scoring_cost
 from rotelab.settings.commands import PlanConfig
-from rotelab.stats.estimate import estimate
+from rotelab.stats.estimate import estimate_with
 from rotelab.stats.planning import Pilot
 from rotelab.storage.tables import BYTES_A_SCORE, read_table
 from rotelab.training.module import toy_config
@@ -60,7 +60,7 @@ def run(config: PlanConfig, job: Job) -> Result:
 
 def _precision(config: PlanConfig, cost: Cost) -> Result:
     table = read_table(Path(str(config.pilot)).expanduser(), ["sequence"], labels=["sequence", "batch"])
-    pilot = Pilot(estimate(table, **{**vars(estimator_for(config)), "draws": 0}))
+    pilot = Pilot(estimate_with(table, estimator_for(config).with_method("did", draws=0)))
     sampler = cohort_sampler(config)
     se = pilot.standard_error(sampler.rows, sampler.held_out)
     results = Result(

@@ -3,7 +3,7 @@
 from hydra.core.config_store import ConfigStore
 
 from rotelab.cli.catalog import COMMANDS
-from rotelab.settings import corpus, model, sampler
+from rotelab.settings import corpus, estimator, model, sampler
 
 GROUP_SCHEMAS = (
     model.ToyConfig,
@@ -13,6 +13,7 @@ GROUP_SCHEMAS = (
     corpus.HubCorpusConfig,
     corpus.TokenCorpusConfig,
     corpus.PileCorpusConfig,
+    estimator.CustomEstimatorConfig,
     sampler.CohortsConfig,
     sampler.WindowsConfig,
 )

@@ -17,7 +17,6 @@ from rotelab.stats.combining import mean_over_seeds
 from rotelab.stats.estimate import Estimate, estimate_with
 from rotelab.stats.forgetting import Plateau, fit_plateau, share_kept
 from rotelab.stats.maps import Prediction, banded_sum, correlate, mean_map, predict_largest
-from rotelab.stats.panel import ORIENTATION
 from rotelab.storage.limits import require_memory
 
 LEVEL_METRICS = {"size": "parameters", "learning_rate": "learning_rate"}
@@ -134,7 +133,7 @@ def _trace_all(runs: Sequence[Run], outcome: str, seed: int) -> tuple[dict[Run, 
         shared = (other for other in traced if _same_corpus(run, other) or _go_together(scores[run], scores[other]))
         sample = next((traced[other].overall.sample for other in shared), number)
         traced[run] = trace(estimate, sample, run.seeds, seed)
-        directions.add("higher" if ORIENTATION.get(outcome, 1) > 0 else "lower")
+        directions.add(estimate.direction(outcome))
     if len(directions) > 1:
         raise InputError(f"the runs disagree on whether a higher {outcome} means more memorised")
     return traced, directions.pop()
@@ -143,8 +142,6 @@ def _trace_all(runs: Sequence[Run], outcome: str, seed: int) -> tuple[dict[Run, 
 def _estimate(run: Run, panel: pd.DataFrame, outcome: str) -> Estimate:
     recorded = run.source.summary["provenance"].get("estimate", {})
     options = {option.name: recorded[option.name] for option in fields(EstimatorConfig) if option.name in recorded}
-    if isinstance(options.get("direction"), str) and outcome not in recorded["outcome"]:
-        del options["direction"]  # It was given for another outcome.
     if uses_custom_estimator(run.source):
         del options["method"]
     options.update(outcome=outcome, draws=0)

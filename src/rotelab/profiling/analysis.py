@@ -1,6 +1,7 @@
 """From a panel to every number that its report prints."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,9 +41,8 @@ class PanelAnalysis:
 
     estimate: Estimate
     second: Estimate | None  # Against the other kind of control, if the panel has validation sequences.
-    diagnosis: Diagnosis | None
-    instantaneous: Signs
-    residual: Signs
+    calibrated: Estimate | None  # With the calibrated band, if `estimate` has R did's.
+    diagnosis: Diagnosis
     persistence: Persistence | None
     placebo_cells: int
     failed_placebo_cells: int
@@ -52,25 +52,38 @@ class PanelAnalysis:
 
 
 def analyse_panel(
-    panel: pd.DataFrame, estimator: EstimatorConfig, learning_rate: pd.Series | None = None
+    panel: pd.DataFrame,
+    estimator: EstimatorConfig,
+    learning_rate: pd.Series | None = None,
+    text: pd.DataFrame | None = None,
 ) -> PanelAnalysis:
-    """Estimates a long panel's profile against each kind of control that it has, and tests the assumptions."""
+    """Estimates a long panel's profile against each kind of control that it has, and checks the assumptions.
+
+    `text` holds what the sequences' text shows, as `diagnose` takes it.
+    """
     main = estimate_with(panel, estimator)
-    second, notes = None, list(main.notes)
-    for pool in control_pools(panel, main.settings.control)[1:]:
+    notes = list(main.notes)
+
+    def variant(name: str, **changes: Any) -> Estimate | None:
         try:
-            second = estimate_with(panel, replace(estimator, control=pool.control))
+            return estimate_with(panel, replace(estimator, **changes))
         except InputError as error:
-            notes.append(f"There is no second estimate with control={pool.control}: {error}.")
+            notes.append(f"There is no {name}: {error}.")
+            return None
+
+    second = calibrated = None
+    for pool in control_pools(panel, main.settings.control)[1:]:
+        second = variant(f"second estimate with control={pool.control}", control=pool.control)
+    if estimator.inference == "did" and estimator.draws:
+        calibrated = variant("calibrated band", inference="calibrated")
     cells = cells_of(main, main.outcomes[0])
-    after, placebos = cells[treated(cells)], cells[~treated(cells)].dropna(subset="lower")
-    first = after.groupby("cohort").head(1)
+    after, placebos = cells[treated(cells)], _banded(cells[~treated(cells)])
+    first = after[_lags(main, after) == 0]
     return PanelAnalysis(
         estimate=main,
         second=second,
-        diagnosis=diagnose(main, second),
-        instantaneous=_signs(first),
-        residual=_signs(after[after["step"] == after["step"].max()]),
+        calibrated=calibrated,
+        diagnosis=diagnose(main, second, text),
         persistence=_persistence(main, after),
         placebo_cells=len(placebos),
         failed_placebo_cells=int(significant(placebos).sum()),
@@ -81,7 +94,7 @@ def analyse_panel(
 
 
 def mean_scores(panel: pd.DataFrame, outcome: str) -> pd.DataFrame:
-    """The mean outcome at each step, of trained, untrained and validation sequences."""
+    """Returns the mean outcome at each step, of trained, untrained and validation sequences."""
     seen = (panel["cohort"] <= panel["step"]).to_numpy(bool, na_value=False)
     kind = np.where(seen, np.int8(0), np.int8(1))
     if "validation" in panel:
@@ -90,24 +103,44 @@ def mean_scores(panel: pd.DataFrame, outcome: str) -> pd.DataFrame:
     return means.rename(columns=dict(enumerate(["trained", "untrained", "validation"])))
 
 
-def _signs(cells: pd.DataFrame) -> Signs:
-    return Signs(len(cells), int((cells["lower"] > 0).sum()), int((cells["upper"] < 0).sum()))
+def count_signs(result: Estimate) -> tuple[Signs, Signs]:
+    """Counts the instantaneous cells and the residual cells of the first outcome that differ from zero."""
+    cells = cells_of(result, result.outcomes[0])
+    cells = cells[treated(cells)]
+    instantaneous, residual = (
+        Signs(len(chosen), int((chosen["lower"] > 0).sum()), int((chosen["upper"] < 0).sum()))
+        for chosen in (_banded(cells[_lags(result, cells) == 0]), _banded(cells[cells["step"] == cells["step"].max()]))
+    )
+    return instantaneous, residual
+
+
+def _banded(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells[cells["upper"] > cells["lower"]]
+
+
+def _lags(result: Estimate, cells: pd.DataFrame) -> np.ndarray:
+    """Returns the checkpoints since each cell's cohort was first trained on."""
+    return np.searchsorted(result.panel.steps, cells["step"]) - np.searchsorted(result.panel.steps, cells["cohort"])
 
 
 def _persistence(result: Estimate, after: pd.DataFrame) -> Persistence | None:
-    """Follows the cohorts that last half the run, weighed by their sizes as the headline means are."""
-    panel = result.panel
-    lag = np.searchsorted(panel.steps, after["step"]) - np.searchsorted(panel.steps, after["cohort"])
+    """Follows the cohorts that last about half the run, weighed by their sizes as the headline means are."""
+    panel, lag = result.panel, _lags(result, after)
     if not lag.max():
         return None
-    horizon = lag[lag <= max(lag.max() // 2, lag[lag > 0].min())].max()
+    # In a sparse panel, only some lags are scored for every cohort that reaches them.
+    counts = np.bincount(lag)
+    common = np.flatnonzero(counts >= np.maximum.accumulate(counts[::-1])[::-1])
+    horizon = common[common <= max(lag.max() // 2, common[common > 0].min())].max()
     by_lag = pd.DataFrame({at: after[lag == at].set_index("cohort")["effect"] for at in (0, horizon)}).dropna()
+    if by_lag.empty:
+        return None
     first, later = np.average(by_lag, axis=0, weights=panel.sizes[np.searchsorted(panel.cohorts, by_lag.index)])
     return Persistence(len(by_lag), int(horizon), first, later)
 
 
 def _correlation(result: Estimate, first: pd.DataFrame, learning_rate: pd.Series | None) -> float | None:
-    """Of each cohort's instantaneous effect with the mean learning rate of the steps that trained on it."""
+    """Correlates each cohort's instantaneous effect with the mean learning rate of the steps that trained on it."""
     if learning_rate is None or len(first) < FEWEST_COHORTS:
         return None
     since = result.panel.steps[np.searchsorted(result.panel.steps, first["cohort"]) - 1]

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import pandas as pd
-from scipy import special
 
-from rotelab.stats.bands import ALPHA
+from rotelab.stats.basics import t_margin
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.reading import levels
 
@@ -31,10 +30,10 @@ def analyse_influence(table: pd.DataFrame, truth: pd.DataFrame, did: Estimate, r
         "did": levels(did, "loglik", "residual").set_index("level"),
         "influence": pd.DataFrame({"effect": influence.mean(), "se": influence.sem()}),
     }
-    quantile = special.stdtrit(table.groupby("cohort")["batch"].nunique().min() - 1, 1 - ALPHA / 2)
+    dof = table.groupby("cohort")["batch"].nunique().min() - 1
     curves = {}
     for name, rows in answers.items():
-        effect, margin = rows["effect"], quantile * rows["se"]
+        effect, margin = rows["effect"], t_margin(rows["se"] ** 2, dof)
         curve = pd.DataFrame({"effect": effect, "lower": effect - margin, "upper": effect + margin})
         curves[name] = curve.set_axis(rows.index.astype(int).rename("cohort"))
     by_cohort = pd.DataFrame({name: curve["effect"] for name, curve in curves.items()})

@@ -13,8 +13,9 @@ from rotelab.comparison.laws import ScalingLaw
 from rotelab.comparison.profiles import ProfileComparison
 from rotelab.report import style
 from rotelab.report.extraction import AXES
-from rotelab.report.profile_figures import heat_maps, memorisation_label
+from rotelab.report.profile_figures import heat_maps
 from rotelab.report.result import Exhibit
+from rotelab.report.units import memorisation_label
 from rotelab.stats.maps import Prediction
 from rotelab.stats.scaling import Fit
 
@@ -24,7 +25,7 @@ POINTWISE = "Pointwise 95% intervals: over seeds where a setting has several, an
 
 
 def _label(profiles: ProfileComparison) -> str:
-    return memorisation_label(profiles.outcome)
+    return memorisation_label(profiles.outcome, profiles.direction)
 
 
 def _first_maps(maps: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:

@@ -4,8 +4,8 @@ from matplotlib.figure import Figure
 
 from rotelab.profiling.influence_analysis import InfluenceAnalysis
 from rotelab.report import style
-from rotelab.report.profile_figures import memorisation_label
 from rotelab.report.result import Exhibit, Result
+from rotelab.report.units import memorisation_label
 
 CONVERGED = 0.1  # The share of its residual that a solve may leave.
 
@@ -47,7 +47,7 @@ def _figure(analysis: InfluenceAnalysis) -> Figure:
         style.zero_line(left)
         for colour, (name, rows) in zip(style.COLOURS, analysis.curves.items(), strict=False):
             style.curve(left, rows.index.to_numpy(), rows["effect"], rows["lower"], rows["upper"], colour, label=name)
-        left.set(xlabel="Cohort (step first trained on)", ylabel=memorisation_label("loglik"))
+        left.set(xlabel="Cohort (step first trained on)", ylabel=memorisation_label("loglik", "higher"))
         left.legend()
         right.scatter(analysis.table["influence"], analysis.table["twin"], 4, alpha=0.4, linewidths=0)
         right.set(xlabel="Influence (nats per token)", ylabel="Run minus twin (nats per token)")

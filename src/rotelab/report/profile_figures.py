@@ -12,31 +12,38 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from rotelab.errors import require_choice
 from rotelab.report import style
+from rotelab.report.units import memorisation_label
 from rotelab.stats.estimate import Estimate
-from rotelab.stats.reading import levels, oriented, significant, treated
+from rotelab.stats.reading import cells_of, levels, significant, treated
 
-UNITS = {
-    "loglik": "nats a token",
-    "accuracy": "gain in accuracy",
-    "rank": "fall in rank",
-    "entropy": "fall in entropy, nats",
-}
 MUTED = 0.3  # Opacity of a cell whose band includes zero.
 
 
-def memorisation_label(outcome: str) -> str:
-    return f"Memorisation ({UNITS.get(outcome, style.literal(outcome))})"
+def label_of(result: Estimate, outcome: str) -> str:
+    """Returns the label of an axis that shows an estimate's effects."""
+    return memorisation_label(outcome, result.direction(outcome))
 
 
 def plot(result: Estimate, outcome: str | None = None) -> Figure:
-    """The profile as a heat map. Red is more memorised, and cells whose band includes zero are muted."""
+    """Draws the profile as a heat map. Red is more memorised, and cells whose band includes zero are muted.
+
+    Args:
+        result: What `rotelab.estimate` returned.
+        outcome: One of its outcomes. None: the first. If its direction is unknown, red is a rise in it.
+
+    Returns:
+        A matplotlib figure.
+
+    Example:
+        >>> rotelab.plot(rotelab.estimate(panel)).savefig("profile.pdf")
+    """
     outcome = outcome or result.outcomes[0]
     require_choice("outcome", outcome, result.outcomes)
-    return heat_maps({"": oriented(result.cells, outcome)}, memorisation_label(outcome))
+    return heat_maps({"": cells_of(result, outcome)}, label_of(result, outcome))
 
 
 def heat_maps(profiles: dict[str, pd.DataFrame], label: str) -> Figure:
-    """Side by side, on one colour scale."""
+    """Draws profiles side by side, on one colour scale."""
     columns = 2 if len(profiles) == 4 else min(len(profiles), 3)
     rows = -(-len(profiles) // columns)
     size = (5.5, 4.2) if len(profiles) == 1 else (2.6 * columns + 0.9, 2.6 * rows)
@@ -50,12 +57,13 @@ def heat_maps(profiles: dict[str, pd.DataFrame], label: str) -> Figure:
 
 
 def other_outcomes(result: Estimate, outcomes: list[str]) -> Figure:
+    """Draws a heat map for each outcome, each on its own scale."""
     with style.figure(3.0 * len(outcomes), 2.9) as figure:
         for at, outcome in enumerate(outcomes):
-            cells = oriented(result.cells, outcome)
+            cells = cells_of(result, outcome)
             axes, colours = figure.add_subplot(1, len(outcomes), at + 1), _colour_scale(cells)
             _heat_map(axes, cells, colours, label_rows=at == 0)
-            figure.colorbar(colours, ax=axes, label=memorisation_label(outcome), location="top")
+            figure.colorbar(colours, ax=axes, label=label_of(result, outcome), location="top")
     return figure
 
 
@@ -65,18 +73,20 @@ def _colour_scale(cells: pd.DataFrame) -> ScalarMappable:
 
 
 def _heat_map(axes: Any, cells: pd.DataFrame, colours: ScalarMappable, *, label_rows: bool) -> None:
-    """Checkpoints are evenly spaced, whatever their steps."""
+    """Draws cells with checkpoints evenly spaced, whatever their steps. Hatching shows where there is no cell."""
     (cohorts, row), (steps, column) = (np.unique(cells[name], return_inverse=True) for name in ("cohort", "step"))
-    image = np.ones((len(cohorts), len(steps), 3))
+    image = np.zeros((len(cohorts), len(steps), 4))
     opacity = np.where(significant(cells) | cells["lower"].isna(), 1, MUTED)[:, None]
-    image[row, column] = 1 - opacity * (1 - colours.to_rgba(cells["effect"].to_numpy())[:, :3])
+    image[row, column] = 1 - opacity * (1 - colours.to_rgba(cells["effect"].to_numpy()))
+    if len(cells) < len(cohorts) * len(steps):
+        axes.patch.set(hatch="////", edgecolor="0.75")
     axes.imshow(image, aspect="auto", interpolation="none")
     edges = np.searchsorted(steps, cohorts) - 0.5
     axes.stairs(edges, np.arange(len(cohorts) + 1) - 0.5, orientation="horizontal", baseline=None, color="k", lw=0.6)
     for axis, values in ((axes.xaxis, steps), (axes.yaxis, cohorts)):
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axis.set_major_formatter(FuncFormatter(lambda at, _, values=values: _step_name(values, at)))
-    axes.set(xlabel="Checkpoint (step)", ylabel="Cohort (step first trained on)" * label_rows)
+    axes.set(xlabel="Checkpoint (step)", ylabel="Cohort (step first trained on)" if label_rows else "")
     axes.spines[:].set_visible(True)
 
 
@@ -88,8 +98,9 @@ def _step_name(steps: np.ndarray, at: float) -> str:
 
 
 def by_cohort(result: Estimate, outcome: str, aggregation: str, learning_rate: pd.Series | None = None) -> Figure:
+    """Draws an aggregation's effect on each cohort, and the learning rate beside it."""
     with style.figure() as figure:
-        axes = figure.add_subplot(ylabel=memorisation_label(outcome))
+        axes = figure.add_subplot(ylabel=label_of(result, outcome))
         _levels(axes, levels(result, outcome, aggregation))
         style.step_axis(axes.xaxis, "Cohort (step first trained on)")
         if learning_rate is not None:
@@ -106,9 +117,10 @@ def by_cohort(result: Estimate, outcome: str, aggregation: str, learning_rate: p
 
 
 def by_lag(result: Estimate, outcome: str, *, placebo: bool) -> Figure:
+    """Draws the mean effect by time since training, or by time before it."""
     events = levels(result, outcome, "event")
     with style.figure() as figure:
-        axes = figure.add_subplot(ylabel=memorisation_label(outcome))
+        axes = figure.add_subplot(ylabel=label_of(result, outcome))
         _levels(axes, events[(events["level"] < 0) == placebo])
         style.step_axis(axes.xaxis, "Steps since the cohort's first trained checkpoint")
     return figure

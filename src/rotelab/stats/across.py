@@ -10,10 +10,10 @@ from scipy import sparse
 from rotelab.stats import bands
 from rotelab.stats.basics import t_margin
 from rotelab.stats.combining import Measured
-from rotelab.stats.estimate import Estimate, contrasts_for
+from rotelab.stats.estimate import Estimate
+from rotelab.stats.inference import contrasts_for
 from rotelab.stats.maps import Map
-from rotelab.stats.moments import BLOCK, perturb
-from rotelab.stats.panel import ORIENTATION
+from rotelab.stats.moments import perturb, slices
 from rotelab.stats.reading import QUANTITIES
 
 DRAWS = 1024
@@ -38,13 +38,13 @@ def trace(result: Estimate, sample: Hashable = None, seed: Hashable = None, boot
     """
     panel, cells, outcome = result.panel, result.layout, result.outcomes[0]
     moments, contrasts, averages = contrasts_for(panel, cells, outcome, result.settings)
-    contrasts, count = ORIENTATION.get(outcome, 1) * contrasts, len(cells.at)
+    contrasts, count = result.sign(outcome) * contrasts, len(cells.at)
     first_piece = np.unique(moments.cluster, return_index=True)[1]
     names = pd.Index(panel.sequences[moments.first_row[first_piece]]).astype(str)
     width = moments.pieces.shape[1]
 
     def dof_of(rows: sparse.csr_array) -> np.ndarray:
-        return bands.freedom_of(moments, bands.variance_shares(rows, panel.sizes))
+        return bands.dof_of(moments, bands.variance_shares(rows, panel.sizes))
 
     def measured(rows: sparse.csr_array, labels: list) -> Measured:
         columns = rows.tocsc()
@@ -53,7 +53,7 @@ def trace(result: Estimate, sample: Hashable = None, seed: Hashable = None, boot
         variance = (errors**2).sum().to_numpy()
         # One noisy cohort can hold most of the variance, and the dof are then its own.
         shares = np.array([(pieces**2).sum(axis=0) for pieces in by_group]) / np.where(variance > 0, variance, 1)
-        dof = 1 / np.maximum(1 / dof_of(rows), (1 / moments.freedom) @ shares**2)
+        dof = 1 / np.maximum(1 / dof_of(rows), (1 / moments.dof) @ shares**2)
         margin = t_margin(variance, dof)
         table = {"value": rows @ moments.totals, "below": margin, "above": margin, "hidden": 0.0, "dof": dof}
         return Measured(pd.DataFrame(table, labels), errors, sample, seed)
@@ -68,8 +68,8 @@ def trace(result: Estimate, sample: Hashable = None, seed: Hashable = None, boot
     treated = np.flatnonzero(cells.labels["step"] >= cells.labels["cohort"])
     rows, signs = contrasts[treated].astype(np.float32), _signs(names, sample, bootstrap)
     draws = [
-        rows @ perturb(moments, signs[:, start : start + BLOCK].astype(np.float32)).reshape(rows.shape[1], -1)
-        for start in range(0, DRAWS, BLOCK)
+        rows @ perturb(moments, signs[:, part].astype(np.float32)).reshape(rows.shape[1], -1)
+        for part in slices(DRAWS, rows.shape[1])
     ]
     table = {"effect": contrasts[treated] @ moments.totals, "dof": dof_of(contrasts[treated])}
     return Traced(

@@ -20,7 +20,10 @@ MAX_WEIGHTS = 50_000_000
 
 @dataclass(frozen=True)
 class Cells:
-    """Axes: C cells, K groups. `group`, `at` and `base` index the panel's groups and steps."""
+    """Which cells a profile has, and whom each compares.
+
+    Axes: C cells, K groups. `group`, `at` and `base` index the panel's groups and steps.
+    """
 
     group: np.ndarray  # C
     at: np.ndarray  # C
@@ -29,7 +32,7 @@ class Cells:
     labels: pd.DataFrame  # C rows: cohort, step
 
     def contrast(self, steps: int, column: np.ndarray | int, scale: np.ndarray | float = 1) -> sparse.csr_array:
-        """Treated minus control at one column a cell."""
+        """Returns treated minus control at one column a cell."""
         cell, group = self.weights.coords
         columns = group.astype(np.int64) * (steps + 1) + np.broadcast_to(column, self.at.shape)[cell]
         shape = (self.weights.shape[0], self.weights.shape[1] * (steps + 1))
@@ -37,9 +40,10 @@ class Cells:
 
 
 def lay_out_cells(panel: Panel, *, differenced: bool, control: str, base_period: str) -> Cells:
-    """Choose each cell's base and controls, as Callaway and Sant'Anna (2021) do.
+    """Chooses each cell's base and controls, as Callaway and Sant'Anna (2021) do.
 
-    Without never-trained rows the last cohort serves only as a control, up to its own base.
+    Without never-trained sequences the last cohort serves only as a control, up to its own base. In a panel with
+    gaps, a cell exists where its cohort was scored, and pools the controls that were.
     """
     last = len(panel.cohorts) - 1
     trained_at = panel.trained_at
@@ -56,47 +60,51 @@ def lay_out_cells(panel: Panel, *, differenced: bool, control: str, base_period:
     own_base = trained_at[group] - 1
     placebo = at <= own_base
     base = at if not differenced else np.where(placebo & (base_period == "varying"), at - 1, own_base)
-    # Placebos exist only where the cohort was scored. Every other cell is required.
-    keep = ~placebo | (np.minimum(at, base) >= panel.first_scored[group])
+    # Every cohort needs its instantaneous and its residual cell.
+    required = ~placebo & ((at == trained_at[group]) | (at == trained_at[last] - 1))
+    keep = required | ((base >= 0) & panel.scored[group, at] & panel.scored[group, base])
     group, at, base = group[keep], at[keep], base[keep]
+    for member in (group, np.full(len(group), last)):
+        _require_scored(panel, group, at, member, base)
+        _require_scored(panel, group, at, member, at)
 
     first_control = np.full(len(group), last)
     if control == "not_yet_treated":
         first_control = np.searchsorted(trained_at, np.maximum(at, base), side="right")
-    weights = _weights(panel.sizes, group, first_control)
-    _require_scored(panel, group, np.minimum(at, base), at, weights)
-    labels = pd.DataFrame({"cohort": panel.cohorts[group], "step": panel.steps[at]})
-    return Cells(group, at, base, weights, labels)
+    return _cells(panel, group, at, base, first_control)
 
 
-def _weights(sizes: np.ndarray, group: np.ndarray, first_control: np.ndarray) -> sparse.coo_array:
+def cells_at(panel: Panel, group: np.ndarray, at: np.ndarray) -> Cells:
+    """Returns the given cells, each with DiD's varying base and the last group as its control."""
+    base = np.maximum(np.minimum(at, panel.trained_at[group]) - 1, 0)
+    return _cells(panel, group, at, base, np.full(len(group), len(panel.sizes) - 1))
+
+
+def _cells(panel: Panel, group: np.ndarray, at: np.ndarray, base: np.ndarray, first_control: np.ndarray) -> Cells:
+    sizes = panel.sizes
     counts = len(sizes) - first_control
     cell = np.repeat(np.arange(len(group)), counts)
     member = len(sizes) - (np.cumsum(counts)[cell] - np.arange(len(cell)))
-    other = member != group[cell]
-    cell, member = cell[other], member[other]
+    usable = (member != group[cell]) & panel.scored[member, at[cell]] & panel.scored[member, base[cell]]
+    cell, member = cell[usable], member[usable]
     pool = np.bincount(cell, sizes[member])
     values = np.concatenate([1 / sizes[group], -1 / pool[cell]])
     coords = np.concatenate([np.arange(len(group)), cell]), np.concatenate([group, member])
-    return sparse.coo_array((values, coords), shape=(len(group), len(sizes)))
+    weights = sparse.coo_array((values, coords), shape=(len(group), len(sizes)))
+    return Cells(group, at, base, weights, pd.DataFrame({"cohort": panel.cohorts[group], "step": panel.steps[at]}))
 
 
-def _require_scored(
-    panel: Panel, group: np.ndarray, earliest: np.ndarray, at: np.ndarray, weights: sparse.coo_array
-) -> None:
-    cell, member = weights.coords
-    lacking = np.flatnonzero(earliest[cell] < panel.first_scored[member])
-    if len(lacking):
-        cell, cohort = cell[lacking[0]], panel.cohorts[member[lacking[0]]]
-        rows = "the never-trained rows" if np.isinf(cohort) else f"cohort {cohort:.15g}"
+def _require_scored(panel: Panel, group: np.ndarray, at: np.ndarray, member: np.ndarray, needed: np.ndarray) -> None:
+    """Refuses the first cell whose `member` group was not scored at its `needed` step."""
+    for cell in np.flatnonzero(~panel.scored[member, needed])[:1]:
         raise InputError(
-            f"the effect on cohort {panel.cohorts[group[cell]]:.15g} at step {panel.steps[at[cell]]:.15g} "
-            f"needs {rows} at step {panel.steps[earliest[cell]]:.15g}, which the panel lacks"
+            f"the effect on {panel.name_of(group[cell])} at step {panel.steps[at[cell]]:.15g} needs "
+            f"{panel.name_of(member[cell])} at step {panel.steps[needed[cell]]:.15g}, which the panel lacks"
         )
 
 
 def pooling_influence(panel: Panel, cells: Cells, means_KT: np.ndarray, differenced: bool) -> sparse.csr_array:
-    """R did's extra term for pooled controls: how far each control group lies from the pool's mean."""
+    """Returns R did's extra term for pooled controls: how far each control group lies from the pool's mean."""
     cell, member = cells.weights.coords
     change = means_KT[member, cells.at[cell]] - differenced * means_KT[member, cells.base[cell]]
     is_control = member != cells.group[cell]

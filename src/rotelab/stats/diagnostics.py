@@ -1,30 +1,24 @@
-"""Tests of DiD's assumptions that need no twin. Each is a few contrasts, so each keeps its size with many cohorts."""
+"""Says whether a profile can be believed, from checks that need no twin, and how much drift would erase it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
-from rotelab.stats.bands import freedom_of, variance_shares
-from rotelab.stats.contrasts import lay_out_cells
+from rotelab.stats import checks
+from rotelab.stats.bands import ALPHA
 from rotelab.stats.estimate import Estimate
-from rotelab.stats.moments import covariance, summarise
-from rotelab.stats.panel import ORIENTATION, Panel
+from rotelab.stats.reading import QUANTITIES
+from rotelab.stats.tester import LEADS, Test, Tester
 
-LEADS = 3
-FEWEST_CLUSTERS = 10  # In a pretended cohort.
-
-
-@dataclass(frozen=True)
-class Test:
-    p: float
-    size: float  # Of what was found, in the outcome's units, with up meaning more memorised.
+CHECKS = ("order", "leak", "first_cohort", "pretrend", "controls", "balance", "placebo")  # The most telling first.
+TREND_CHECKS = ("order", "pretrend", "controls")  # Without one of these, parallel trends is untested.
 
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """A drift between a cohort and its controls, of so much a checkpoint, biases an effect by `horizon` times that."""
+    """A mean effect. A drift from the controls, of so much a checkpoint, biases it by `horizon` times that."""
 
     effect: float
     margin: float  # Half its 95% interval.
@@ -32,150 +26,90 @@ class Sensitivity:
 
     @property
     def breakdown(self) -> float:
+        """The smallest drift with which the effect's interval would include zero."""
         return max(0.0, abs(self.effect) - self.margin) / self.horizon
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The checks of a profile's first outcome, and its sensitivity."""
+
     tests: dict[str, Test | None]  # None: the panel lacks what it needs.
     sensitivity: dict[str, Sensitivity]
-    seen_drift: float | None  # The largest drift that the leads leave plausible.
+    seen_drift: float | None = None  # The largest drift that the leads leave plausible.
+    has_jump: bool = False  # Cohorts move more at their stated step than at the one before.
+
+    @property
+    def level(self) -> float:
+        """The p-value under which a check fails. It is Bonferroni's, so that all share 5% of false alarms."""
+        return ALPHA / max(1, sum(test is not None for test in self.tests.values()))
+
+    @property
+    def failures(self) -> dict[str, Test]:
+        """The checks that fail."""
+        return {name: test for name, test in self.tests.items() if test and test.p < self.level}
+
+    @property
+    def assumptions(self) -> str:
+        """passed, failed or untested."""
+        if self.failures:
+            return "failed"
+        return "passed" if any(self.tests[name] for name in TREND_CHECKS) else "untested"
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row a test: its p-value and the size of what it found, both empty if it could not be made."""
-        rows = [(name, *((test.p, test.size) if test else (np.nan, np.nan))) for name, test in self.tests.items()]
-        return pd.DataFrame(rows, columns=["test", "p_value", "size"])
+        """A row a check: its p-value, the size of what it found, and whether it passed, failed or is untested."""
+        return pd.DataFrame(
+            [
+                (name, test.p, test.size, "failed" if name in self.failures else "passed")
+                if test
+                else (name, np.nan, np.nan, "untested")
+                for name, test in self.tests.items()
+            ],
+            columns=["test", "p_value", "size", "status"],
+        )
 
 
-class _Tester:
-    def __init__(self, panel: Panel, outcome: str) -> None:
-        self.panel, self.sign = panel, ORIENTATION.get(outcome, 1)
-        self.moments = summarise(panel, outcome, calibrated=True)
+def diagnose(result: Estimate, other: Estimate | None = None, text: pd.DataFrame | None = None) -> Diagnosis:
+    """Checks the assumptions of `result`'s first outcome.
 
-    def from_weights(self, weights_KT: np.ndarray) -> sparse.csr_array:
-        return sparse.csr_array(np.pad(weights_KT, ((0, 0), (0, 1))).reshape(1, -1))
+    `other` is the estimate against the other kind of control, if there is one. `text`, indexed by sequence, has the
+    columns `overlap` (for the leak check) and `familiarity` (for the first cohort's).
+    """
+    panel, outcome, seed = result.panel, result.outcomes[0], result.settings.seed
+    tests: dict[str, Test | None] = dict.fromkeys(CHECKS)
+    # Validation sequences are the held-out ones whose likeness to the rest is most in doubt.
+    doubted = other.panel if other and other.settings.control == "never_treated" else panel
+    familiarity = None
+    if text is not None:
+        familiarity = text["familiarity"].loc[panel.sequences].to_numpy()
+        overlap = text["overlap"].loc[doubted.sequences].to_numpy()
+        held_out = np.isinf(doubted.cohorts)[doubted.group]
+        tests["leak"] = checks.leak(overlap[~held_out], overlap[held_out], seed)
+    cohorts = np.flatnonzero(panel.trained_at < panel.trained_at[-1])
+    bases = panel.trained_at[cohorts] - 1
+    has_bases = len(cohorts) and panel.scored[cohorts, bases].all() and panel.scored[-1, bases].all()
+    if min(panel.sizes.min(), doubted.sizes.min()) < 2 or not has_bases:
+        return Diagnosis(tests, {})
 
-    def pooled_lags(self, control: str) -> dict[int | None, tuple[sparse.csr_array, float]]:
-        """DiD's mean contrast and horizon: by lag up to 0, and under None over all treated cells."""
-        panel = self.panel
-        cells = lay_out_cells(panel, differenced=True, control=control, base_period="varying")
-        contrasts = cells.contrast(len(panel.steps), cells.at) - cells.contrast(len(panel.steps), cells.base)
-        lag = cells.at - panel.trained_at[cells.group]
-        pooled = {}
-        for key in (*range(-LEADS, 1), None):
-            if (weights := panel.sizes[cells.group] * (lag >= 0 if key is None else lag == key)).any():
-                weights = weights / weights.sum()
-                pooled[key] = sparse.csr_array(weights[None]) @ contrasts, float(weights @ (cells.at - cells.base))
-        return pooled
-
-    def solve(self, contrasts: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, float]:
-        """Effects, their covariance matrix, and its degrees of freedom."""
-        count = contrasts.shape[0]
-        left, right = np.divmod(np.arange(count**2), count)
-        matrix = covariance(self.moments, contrasts[left], contrasts[right]).reshape(count, count)
-        freedom = freedom_of(self.moments, variance_shares(contrasts, self.panel.sizes)).min()
-        return self.sign * (contrasts @ self.moments.totals), matrix, freedom
-
-    def interval(self, contrast: sparse.csr_array) -> tuple[float, float]:
-        effect, matrix, freedom = self.solve(contrast)
-        return float(effect[0]), float(special.stdtrit(freedom, 0.975) * np.sqrt(max(matrix[0, 0], 0)))
-
-    def wald(self, contrasts: sparse.csr_array) -> Test | None:
-        """Hotelling's test that all are zero."""
-        effects, matrix, freedom = self.solve(contrasts)
-        count, left = len(effects), freedom - len(effects) + 1
-        if left <= 0 or np.linalg.eigvalsh(matrix).min() <= 1e-24:
-            return None
-        statistic = effects @ np.linalg.solve(matrix, effects) * left / (count * freedom)
-        return Test(float(special.fdtrc(count, left, statistic)), float(effects[np.abs(effects).argmax()]))
-
-
-def diagnose(result: Estimate, other: Estimate | None = None) -> Diagnosis | None:
-    """Of the first outcome. `other` is the estimate against the other kind of control, if there is one."""
-    panel, outcome = result.panel, result.outcomes[0]
-    if panel.sizes.min() < 2 or panel.trained_at[0] <= panel.first_scored[0]:
-        return None
-    tester = _Tester(panel, outcome)
-    lags = tester.pooled_lags(result.settings.control)
-    leads = [lags[lag][0] for lag in range(-LEADS, 0) if lag in lags]
-    # Validation rows are the held-out rows whose likeness to the rest is most in doubt.
-    doubted = _Tester(other.panel, outcome) if other and other.settings.control == "never_treated" else tester
+    tester = Tester(panel, outcome, result.sign(outcome))
+    against_doubted = tester if doubted is panel else Tester(doubted, outcome, tester.sign)
+    pooled = tester.pooled(result.settings.control)
+    leads = [pooled[lag].contrast for lag in range(-LEADS, 0) if lag in pooled]
+    tests |= {
+        "order": checks.order(against_doubted, one_sided=result.direction(outcome) is not None),
+        "first_cohort": checks.first_cohort(tester, familiarity),
+        "pretrend": tester.wald(sparse.vstack(leads, format="csr")) if leads else None,
+        "controls": checks.controls(against_doubted),
+        "balance": checks.balance(tester),
+        "placebo": checks.placebo(tester, seed),
+    }
+    jump, margin = tester.interval(pooled["instantaneous"].contrast - (leads[-1] if leads else 0))
     return Diagnosis(
-        tests={
-            "pretrend": tester.wald(sparse.vstack(leads, format="csr")) if leads else None,
-            "placebo": _pretend_trained(panel, outcome, result.settings.seed),
-            "controls": _compare_controls(doubted),
-            "balance": _balance(tester),
-        },
+        tests=tests,
         sensitivity={
-            name: Sensitivity(*tester.interval(lags[key][0]), lags[key][1])
-            for name, key in (("instantaneous", 0), ("persistent", None))
+            name: Sensitivity(*tester.interval(pooled[name].contrast), pooled[name].horizon) for name in QUANTITIES
         },
         seen_drift=max((abs(effect) + margin for effect, margin in map(tester.interval, leads)), default=None),
+        has_jump=abs(jump) > margin,
     )
-
-
-def _pretend_trained(panel: Panel, outcome: str, seed: int) -> Test | None:
-    """Gives half the untrained clusters a cohort at random. Without held-out rows, the latest cohorts serve."""
-    first = len(panel.sizes) - 1 if panel.has_never_treated else len(panel.sizes) * 3 // 4
-    start, stop = panel.first_scored[first:].max(), panel.trained_at[first]
-    rows = np.arange(panel.rows()[first].start, len(panel.cluster))
-    clusters, cluster = np.unique(panel.cluster[rows], return_inverse=True)
-    cohorts = min(stop - start - 1, len(clusters) // (2 * FEWEST_CLUSTERS))
-    if cohorts < 1:
-        return None
-    place = np.random.default_rng(seed).permutation(len(clusters))[cluster]
-    group = np.where(place % 2, cohorts, place // 2 % cohorts)
-    order, steps = np.argsort(group, kind="stable"), panel.steps[start:stop]
-    pretended = replace(
-        panel,
-        steps=steps,
-        cohorts=np.append(steps[np.linspace(1, len(steps) - 1, cohorts).round().astype(int)], np.inf),
-        sizes=np.bincount(group),
-        first_scored=np.zeros(cohorts + 1, int),
-        sequences=panel.sequences[rows[order]],
-        cluster=cluster[order],
-        outcomes={outcome: panel.outcomes[outcome][rows[order], start:stop]},
-    )
-    tester = _Tester(pretended, outcome)
-    return tester.wald(tester.pooled_lags("never_treated")[0][0])
-
-
-def _compare_controls(tester: _Tester) -> Test | None:
-    """The mean effect against held-out rows, less the same against not-yet-trained rows alone."""
-    panel = tester.panel
-    if not panel.has_never_treated or panel.first_scored.any():
-        return None
-    trained_at, sizes = panel.trained_at[:-1], panel.sizes[:-1]
-    weights, total = np.zeros((len(panel.sizes), len(panel.steps))), 0
-    for at in range(trained_at[0], trained_at[-1]):
-        seen = trained_at <= at
-        change = -np.bincount(trained_at[seen] - 1, sizes[seen], len(panel.steps))
-        change[at] += sizes[seen].sum()
-        weights += np.outer(np.append(~seen / sizes[~seen].sum(), -1 / panel.sizes[-1]), change)
-        total += sizes[seen].sum()
-    return tester.wald(tester.from_weights(weights / total)) if total else None
-
-
-def _balance(tester: _Tester) -> Test | None:
-    """At the first step: cohorts against each other (Brown and Forsythe), and all of them against held-out rows."""
-    panel, moments = tester.panel, tester.moments
-    scored = (panel.first_scored == 0) & np.isfinite(panel.cohorts)
-    sizes, means = panel.sizes[scored], moments.means[scored, 0]
-    squares = np.add.reduceat(moments.pieces[:, 0] ** 2, moments.bounds[:-1])[scored]
-    expected = (1 - sizes / sizes.sum()) * squares / sizes
-    tests = []
-    if len(sizes) > 1 and expected.sum() > 1e-24:
-        apart = means - np.average(means, weights=sizes)
-        # The freedom is the design's, since estimated shares would move with the statistic.
-        share = (1 - sizes / sizes.sum()) / (len(sizes) - 1)
-        freedom = 1 / (share**2 / moments.freedom[scored]).sum()
-        p = special.fdtrc(len(sizes) - 1, freedom, sizes @ apart**2 / expected.sum())
-        tests.append(Test(float(p), tester.sign * float(apart[np.abs(apart).argmax()])))
-    if panel.has_never_treated and not panel.first_scored[-1]:
-        weights = np.zeros(moments.means.shape)
-        weights[scored, 0], weights[-1, 0] = 1 / sizes.sum(), -1 / panel.sizes[-1]
-        tests += filter(None, [tester.wald(tester.from_weights(weights))])
-    worst = min(tests, key=lambda test: test.p, default=None)
-    return worst and Test(1 - (1 - worst.p) ** len(tests), worst.size)

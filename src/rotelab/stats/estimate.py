@@ -1,176 +1,205 @@
 """The memorisation profile of Lesci et al. (2024), from a panel of scores."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from rotelab.errors import require
-from rotelab.settings.estimator import EstimatorConfig
-from rotelab.stats import bands
-from rotelab.stats.aggregates import Aggregates, aggregate
-from rotelab.stats.contrasts import Cells, lay_out_cells, pooling_influence
-from rotelab.stats.moments import Moments, covariance, summarise
-from rotelab.stats.panel import ORIENTATION, Panel, build_panel
-from rotelab.stats.pools import control_pools
+from rotelab.settings.estimator import NGRAM_COVARIATES, EstimatorConfig
+from rotelab.stats.adjustment import adjust
+from rotelab.stats.contrasts import Cells, lay_out_cells
+from rotelab.stats.custom import infer_custom
+from rotelab.stats.directions import direction_of, sign_of
+from rotelab.stats.inference import Inference, infer
+from rotelab.stats.panel import Panel, build_panel
+from rotelab.stats.pools import Pool, control_pools
 
-R_SMALLEST_SE = 10 * np.sqrt(np.finfo(float).eps)
+BUILT_IN_OUTCOMES = ("loglik", "accuracy", "rank", "entropy", "min_k", "min_k_pp")
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """`effect` is treated minus control, and `lower` to `upper` is a simultaneous 95% band."""
+    """A profile and its averages. `effect` is treated minus control, within a simultaneous 95% band."""
 
     cells: pd.DataFrame  # outcome, cohort, step, effect, se, lower, upper
     aggregates: pd.DataFrame  # outcome, aggregation, level, effect, se, lower, upper
     settings: EstimatorConfig  # with every "auto" resolved
-    controls: str  # what the control rows are, in words
+    controls: str  # what the control sequences are, in words
     panel: Panel = field(repr=False)
     layout: Cells = field(repr=False)
     notes: tuple[str, ...]
 
     @property
     def outcomes(self) -> list[str]:
-        return list(self.cells["outcome"].unique())
+        """The outcomes, with the main one first."""
+        return list(self.panel.outcomes)
+
+    def direction(self, outcome: str) -> str | None:
+        """Returns "higher" or "lower", whichever means more memorised, or None if that is unknown."""
+        return direction_of(outcome, self.settings.direction)
+
+    def sign(self, outcome: str) -> int:
+        """Returns the factor that turns an effect so that up means more memorised."""
+        return sign_of(self.direction(outcome))
+
+    def record(self) -> dict[str, Any]:
+        """Returns the settings as plain data. All but `controls` are arguments of `estimate`.
+
+        A custom estimator is recorded as "custom", so that a stored record can never run code.
+        """
+        settings = {option.name: getattr(self.settings, option.name) for option in fields(EstimatorConfig)}
+        method = "custom" if self.settings.is_custom else self.settings.method
+        return settings | {"method": method, "controls": self.controls}
 
 
 def estimate(
     panel: pd.DataFrame,
     outcome: str | Sequence[str] | None = "loglik",
-    method: str = "did",
+    method: str | Callable[..., pd.DataFrame] = "did",
     control: str = "auto",
     base_period: str = "varying",
     cluster: str | None = "auto",
     inference: str = "calibrated",
     draws: int = 1000,
     seed: int = 0,
+    direction: str | Mapping[str, str] | None = None,
+    covariates: Sequence[str] | None = None,
 ) -> Estimate:
-    """Estimate the effect of having trained on a sequence, for each cohort at each step.
+    """Estimates the effect of having trained on a sequence, for each cohort at each step.
 
-    `did` compares a cohort's change since its last untrained checkpoint with the controls' change.
-    It assumes parallel trends and no anticipation. `diff` compares levels, and assumes that both
-    groups come from one distribution. `efficient` (Roth and Sant'Anna, 2023) takes from that difference
-    as much of the one at the base as lowers its variance most, and assumes a random order.
+    Args:
+        panel: A long table with the columns sequence, step, cohort (empty: never trained on) and the outcomes.
+        outcome: A column or several. None: each built-in outcome that the panel has.
+        method: `did` compares a cohort's change since its last untrained checkpoint with the controls' change, and
+            assumes parallel trends and no anticipation. `adjusted` does so after taking out what `covariates`
+            predict. `diff` compares levels, and assumes one distribution for both groups. `efficient` (Roth and
+            Sant'Anna, 2023) takes from that difference as much of the one at the base as lowers its variance most,
+            and assumes a random order. A function gets the long panel and returns cohort, step, effect and se.
+        control: never_treated, not_yet_treated, or auto for the first if the panel has never-trained sequences.
+        base_period: What a placebo is measured from: the step before it (varying) or the cohort's base (universal).
+        cluster: The column whose sequences share a batch effect, or None. auto: batch, if the panel has it.
+        inference: calibrated, or did for the conventions of R's did package.
+        draws: Bootstrap draws for the simultaneous band. 0: no band.
+        seed: Seeds the draws.
+        direction: higher or lower, whichever means more memorised, or a mapping of them by outcome. Usual names,
+            such as loss, need none. It turns figures and sentences, and never the tables.
+        covariates: For `adjusted`, columns that are fixed for a sequence and that training cannot have changed.
 
-    `panel` has the columns sequence, step, cohort (empty: never
-    trained on) and the outcomes. `rotelab.settings.estimator.Estimator` explains the options.
+    Returns:
+        The tables `cells` and `aggregates`, whose `effect` is treated minus control, and `notes`.
+
+    Example:
+        >>> rotelab.estimate(pd.read_csv("scores.csv"), outcome="loss").cells
     """
-    return estimate_with(panel, EstimatorConfig(outcome, method, control, base_period, cluster, inference, draws, seed))
+    return estimate_with(
+        panel,
+        EstimatorConfig(outcome, method, control, base_period, cluster, inference, draws, seed, direction, covariates),
+    )
 
 
 def estimate_with(panel: pd.DataFrame, settings: EstimatorConfig) -> Estimate:
     """Does what `estimate` does, with its options in one value."""
-    method, base_period = settings.method, settings.base_period
-    pool = control_pools(panel, "not_yet_treated" if method == "efficient" else settings.control)[0]
-    checked, settings = _resolve(pool.table, replace(settings, control=pool.control))
-    cells = lay_out_cells(checked, differenced=method != "diff", control=settings.control, base_period=base_period)
-    results = [_estimate_outcome(checked, cells, name, settings) for name in checked.outcomes]
-
-    notes = [*checked.notes, *results[0][2]]
-    controls = pool.name or settings.control.replace("treated", "trained rows").replace("_", "-")
-    if not checked.has_never_treated:
-        notes.append(
-            f"There are no never-trained rows, so cohort {checked.cohorts[-1]:.15g} serves only as a "
-            f"control and the profile ends at step {cells.labels['step'].max():.15g}."
-        )
+    pool = control_pools(panel, "not_yet_treated" if settings.method == "efficient" else settings.control)[0]
+    checked, settings = _resolve(pool, settings)
+    results = _infer_outcomes(pool.table, checked, settings)
+    cells, aggregates = zip(*map(Inference.tables, results, checked.outcomes), strict=True)
     return Estimate(
-        cells=pd.concat([result[0] for result in results], ignore_index=True),
-        aggregates=pd.concat([result[1] for result in results], ignore_index=True),
+        cells=pd.concat(cells, ignore_index=True),
+        aggregates=pd.concat(aggregates, ignore_index=True),
         settings=settings,
-        controls=controls,
+        controls=pool.name or _name_controls(checked, settings),
         panel=checked,
-        layout=cells,
-        notes=tuple(notes),
+        layout=results[0].cells,
+        notes=_notes(checked, results[0], settings),
     )
 
 
-def _resolve(table: pd.DataFrame, settings: EstimatorConfig) -> tuple[Panel, EstimatorConfig]:
-    outcomes = [settings.outcome] if isinstance(settings.outcome, str) else settings.outcome
-    if outcomes is None:
-        outcomes = [name for name in ORIENTATION if name in table] or ["loglik"]
-    require(len(outcomes), "outcome names no column")
-    cluster = settings.cluster
+def require_estimable(layout: pd.DataFrame, settings: EstimatorConfig) -> None:
+    """Refuses a panel that could not be estimated. `layout` needs only two sequences a group, and no real scores."""
+    method = "did" if settings.is_custom or settings.method == "adjusted" else settings.method
+    estimate_with(layout, settings.with_method(method, draws=0))
+
+
+def _resolve(pool: Pool, settings: EstimatorConfig) -> tuple[Panel, EstimatorConfig]:
+    """Builds the panel, and fills in each setting that depends on it."""
+    table = pool.table
+    outcomes = _outcomes(table, settings)
+    cluster = settings.cluster or "none"
     if cluster == "auto":
         cluster = "batch" if "batch" in table else "none"
-    panel = build_panel(table, outcomes, None if cluster == "none" else cluster)
-    control = settings.control
+    covariates = None
+    if settings.method == "adjusted":
+        covariates = settings.covariates or [name for name in NGRAM_COVARIATES if name in table]
+        require(
+            covariates,
+            "adjusted needs covariates: name the panel's columns in `covariates`, or make the panel with "
+            "`rotelab profile estimator=adjusted`",
+        )
+    panel = build_panel(table, outcomes, None if cluster == "none" else cluster, covariates or ())
+    control = pool.control
     if control == "auto":
         control = "never_treated" if panel.has_never_treated else "not_yet_treated"
-    return panel, replace(settings, control=control, cluster=cluster or "none")
+    direction = (
+        dict.fromkeys(outcomes, settings.direction) if isinstance(settings.direction, str) else settings.direction
+    )
+    resolved = replace(
+        settings, outcome=outcomes, control=control, cluster=cluster, covariates=covariates, direction=direction
+    )
+    return adjust(panel) if covariates else panel, resolved
 
 
-def contrasts_for(
-    panel: Panel, cells: Cells, outcome: str, settings: EstimatorConfig
-) -> tuple[Moments, sparse.csr_array, Aggregates]:
-    """The contrasts have a row for each cell, and then one for each aggregate."""
-    calibrated, differenced = settings.inference == "calibrated", settings.method != "diff"
-    moments = summarise(panel, outcome, calibrated=calibrated)
-    steps, count = len(panel.steps), len(cells.at)
-
-    contrasts = cells.contrast(steps, cells.at)
-    if differenced:
-        contrasts -= cells.contrast(steps, cells.base)
-    averages = aggregate(panel, cells, contrasts @ moments.totals)
-    every = averages.with_cells
-    if settings.method == "efficient":
-        contrasts = _efficient(panel, outcome, every @ contrasts, every @ cells.contrast(steps, cells.base))
-    elif calibrated:
-        contrasts = every @ contrasts
+def _outcomes(table: pd.DataFrame, settings: EstimatorConfig) -> list[str]:
+    if settings.outcome is None:
+        outcomes = [name for name in BUILT_IN_OUTCOMES if name in table]
+        outcomes = outcomes or [name for name in table if direction_of(str(name))] or ["loglik"]
+        # A user's function may know only one column, and one direction cannot suit all outcomes.
+        outcomes = outcomes[:1] if settings.is_custom or isinstance(settings.direction, str) else outcomes
     else:
-        contrasts = every @ (contrasts + pooling_influence(panel, cells, moments.means, differenced))
-        presence = sparse.kron(sparse.eye_array(len(panel.sizes)), np.eye(1, steps + 1, steps), "csr")
-        contrasts += sparse.csr_array(np.pad(averages.size_influence, ((count, 0), (0, 0)))) @ presence
+        outcomes = [settings.outcome] if isinstance(settings.outcome, str) else list(dict.fromkeys(settings.outcome))
+    require(outcomes, "outcome names no column")
+    for name in settings.direction if isinstance(settings.direction, dict) else ():
+        require(name in table, f"direction names {name!r}, which is not a column of the panel")
+    return outcomes
 
-    return moments, contrasts, averages
+
+def _infer_outcomes(table: pd.DataFrame, panel: Panel, settings: EstimatorConfig) -> list[Inference]:
+    if settings.is_custom:
+        # A function sees one outcome at a time, so that it cannot report one under another's name.
+        outcomes = {*BUILT_IN_OUTCOMES, *panel.outcomes}
+        return [
+            infer_custom(table.drop(columns=list(outcomes - {name}), errors="ignore"), panel, name, settings)
+            for name in panel.outcomes
+        ]
+    differenced = settings.method != "diff"
+    cells = lay_out_cells(panel, differenced=differenced, control=settings.control, base_period=settings.base_period)
+    return [infer(panel, cells, name, settings) for name in panel.outcomes]
 
 
-def _estimate_outcome(
-    panel: Panel, cells: Cells, outcome: str, settings: EstimatorConfig
-) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    calibrated, count = settings.inference == "calibrated", len(cells.at)
-    moments, contrasts, averages = contrasts_for(panel, cells, outcome, settings)
-    effect = contrasts @ moments.totals
-    se = np.sqrt(np.maximum(covariance(moments, contrasts, contrasts), 0))
-    # A universal base's reference cells are zero by construction, not estimates.
-    se[abs(contrasts).sum(axis=1) == 0 if calibrated else se <= R_SMALLEST_SE] = np.nan
+def _name_controls(panel: Panel, settings: EstimatorConfig) -> str:
+    if settings.control == "not_yet_treated":
+        return "not-yet-trained sequences"
+    return "never-trained sequences" if panel.has_never_treated else "the last cohort"
 
-    below = above = np.full(len(se), np.nan)
-    if settings.draws:
-        levels = averages.labels.dropna().groupby("aggregation").groups.values()
-        families = [np.arange(count), *(count + index.to_numpy() for index in levels)]
-        errors = bands.multiplier_draws(moments, contrasts, settings.draws, settings.seed, gaussian=calibrated)
-        if calibrated:
-            every = averages.with_cells
-            skewness = every @ bands.pooled_skewness(moments, cells.at, cells.base)
-            shares = bands.variance_shares(contrasts, panel.sizes)
-            shape = bands.shape_of(moments, shares, (every @ cells.weights).sign(), skewness)
-            below, above = bands.calibrated_band(errors, se, families, shape)
-        else:
-            below = above = bands.did_band(errors, [family[se[family] > 0] for family in families])
 
-    numbers = {"effect": effect, "se": se, "lower": effect - below * se, "upper": effect + above * se}
-    profile = _table(outcome, cells.labels, {name: values[:count] for name, values in numbers.items()})
-    if (profile[["cohort", "step"]] % 1 == 0).all(axis=None):
-        profile = profile.astype({"cohort": int, "step": int})
-    notes = []
-    if moments.lone.any():
-        names = ", ".join(f"{c:.15g}" if np.isfinite(c) else "never-trained" for c in panel.cohorts[moments.lone])
+def _notes(panel: Panel, result: Inference, settings: EstimatorConfig) -> tuple[str, ...]:
+    notes = list(panel.notes)
+    if result.lone.any():
+        names = ", ".join(panel.name_of(group).removeprefix("cohort ") for group in result.lone.nonzero()[0].tolist())
         notes.append(
             f"Cohorts with a single cluster ({names}) cannot show their own variance between clusters, "
             "so they take it from the cohorts that can."
         )
-    return profile, _table(outcome, averages.labels, {name: v[count:] for name, v in numbers.items()}), notes
-
-
-def _efficient(panel: Panel, outcome: str, did: sparse.csr_array, base: sparse.csr_array) -> sparse.csr_array:
-    """Each estimand gets its own coefficient. It is fitted to rows, since a few clusters would overfit it."""
-    rows = summarise(replace(panel, cluster=np.arange(len(panel.cluster))), outcome, calibrated=True)
-    variance = covariance(rows, base, base)
-    excess = np.divide(covariance(rows, did, base), variance, np.zeros(len(variance)), where=variance > 1e-24)
-    return did - sparse.diags_array(excess) @ base
-
-
-def _table(outcome: str, labels: pd.DataFrame, numbers: dict[str, np.ndarray]) -> pd.DataFrame:
-    return pd.DataFrame({"outcome": outcome, **labels.to_dict("series"), **numbers})
+    if not panel.has_never_treated and not settings.is_custom:
+        notes.append(
+            f"There are no never-trained sequences, so cohort {panel.cohorts[-1]:.15g} serves only as a "
+            f"control and the profile ends at step {result.cells.labels['step'].max():.15g}."
+        )
+    if not result.averages.coverage.empty:
+        covered, possible = result.averages.coverage[result.averages.labels["aggregation"] == "simple"].iloc[0]
+        notes.append(
+            f"{covered:,} of the {possible:,} cells after training were estimated. An aggregate averages only those, "
+            "and its columns cells and possible_cells count them. The persistent mean is not that of a full profile."
+        )
+    return tuple(notes)

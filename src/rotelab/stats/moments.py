@@ -10,32 +10,37 @@ from scipy import sparse
 from rotelab.errors import InputError
 from rotelab.stats.panel import Panel
 
-BLOCK = 250  # Columns of multipliers held at once.
+MOST_VALUES = 1 << 23  # In a temporary array, so that memory grows only with the output.
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Axes: K groups, T steps, P pieces. A piece is the part of one cluster that lies in one group."""
+    """One outcome's sums.
 
-    means: np.ndarray  # K x T, less a common constant a step, which no contrast notices
+    Axes: K groups, T steps, P pieces. A piece is the part of one cluster that lies in one group.
+    """
+
+    means: np.ndarray  # K x T, minus a common constant a step, which no contrast notices
     totals: np.ndarray  # K (T + 1), laid out as a contrast's columns
     pieces: np.ndarray  # P x (T + 1), sorted by group: summed residuals, then the number of sequences
     bounds: np.ndarray  # K + 1: where each group's pieces start
     cluster: np.ndarray  # P, numbered from 0
     first_row: np.ndarray  # P: where in the panel each piece's first sequence is
-    freedom: np.ndarray  # K: degrees of freedom of each group's variance
+    dof: np.ndarray  # K: degrees of freedom of each group's variance
     lone: np.ndarray  # K: the group is a single cluster, and its pieces are its sequences
 
     @property
     def clusters(self) -> int:
+        """The number of clusters."""
         return int(self.cluster.max()) + 1
 
     def groups(self) -> Iterator[tuple[int, slice]]:
+        """Yields each group's number and its part of the axis P."""
         return enumerate(slice(start, stop) for start, stop in pairwise(self.bounds))
 
 
 def summarise(panel: Panel, outcome: str, *, calibrated: bool) -> Moments:
-    """With `calibrated`, pieces carry Bell and McCaffrey's (2002) correction, so variances are unbiased."""
+    """Sums an outcome by group and cluster. `calibrated` adds Bell and McCaffrey's (2002) correction."""
     values, group, cluster = panel.outcomes[outcome], panel.group, panel.cluster
     starts = np.cumsum(panel.sizes) - panel.sizes
     means = np.add.reduceat(values, starts) / panel.sizes[:, None]
@@ -45,9 +50,8 @@ def summarise(panel: Panel, outcome: str, *, calibrated: bool) -> Moments:
     lone = np.minimum.reduceat(cluster, starts) == np.maximum.reduceat(cluster, starts)
     lone &= calibrated
     if calibrated and panel.sizes.min() < 2:
-        cohort = panel.cohorts[panel.sizes.argmin()]
         raise InputError(
-            f"{'the never-trained group' if np.isinf(cohort) else f'cohort {cohort:.15g}'} has one sequence, "
+            f"{panel.name_of(int(panel.sizes.argmin()))} has one sequence, "
             "so its variance is unknown: sample more, leave it out, or use inference=did, which ignores it"
         )
     cluster = np.where(lone[group], cluster.max() + 1 + np.arange(len(group)), cluster)
@@ -56,14 +60,14 @@ def summarise(panel: Panel, outcome: str, *, calibrated: bool) -> Moments:
     piece_group, piece_cluster = np.divmod(keys, span)
     sums = _sum_by(piece, residuals)
 
-    freedom = np.full(len(panel.sizes), np.inf)
+    dof = np.full(len(panel.sizes), np.inf)
     if calibrated:
         share = counts / panel.sizes[piece_group]
         if lone.any():
-            sums *= np.sqrt(1 + lone * panel.sizes * shock_ratio(panel, outcome))[piece_group, None]
+            sums *= np.sqrt(1 + lone * panel.sizes * batch_effect_ratio(panel, outcome))[piece_group, None]
         sums /= np.sqrt(1 - share)[:, None]
         odds = share**2 / (1 - share)
-        freedom = 1 / (np.bincount(piece_group, share**2 - odds**2) + np.bincount(piece_group, odds) ** 2)
+        dof = 1 / (np.bincount(piece_group, share**2 - odds**2) + np.bincount(piece_group, odds) ** 2)
     return Moments(
         means=means,
         totals=np.pad(means * panel.sizes[:, None], ((0, 0), (0, 1))).ravel(),
@@ -71,37 +75,43 @@ def summarise(panel: Panel, outcome: str, *, calibrated: bool) -> Moments:
         bounds=np.searchsorted(piece_group, np.arange(len(panel.sizes) + 1)),
         cluster=np.unique(piece_cluster, return_inverse=True)[1],
         first_row=first_row,
-        freedom=freedom,
+        dof=dof,
         lone=lone,
     )
 
 
-def shock_ratio(panel: Panel, outcome: str) -> float:
-    """Variance between clusters over variance within them, for changes from one step to the next.
+def batch_effect_ratio(panel: Panel, outcome: str) -> float:
+    """Returns the variance between clusters over variance within them, for changes from one step to the next.
 
-    It is an analysis of variance over the groups that have several clusters, some with several rows.
+    It is an analysis of variance over the groups that have several clusters, some with several sequences.
     """
     changes = np.diff(panel.outcomes[outcome])
-    between = within = between_freedom = within_freedom = weight = 0.0
-    for rows, first in zip(panel.rows(), panel.first_scored, strict=True):
+    between = within = between_dof = within_dof = weight = 0.0
+    for rows, scored in zip(panel.rows(), panel.scored, strict=True):
         _, cluster, counts = np.unique(panel.cluster[rows], return_inverse=True, return_counts=True)
         if 1 < len(counts) < len(cluster):
-            residuals = changes[rows, first:] - changes[rows, first:].mean(axis=0)
+            residuals = (changes[rows] - changes[rows].mean(axis=0))[:, scored[1:] & scored[:-1]]
             explained = (_sum_by(cluster, residuals) ** 2 / counts[:, None]).sum()
             steps = residuals.shape[1]
             between, within = between + explained, within + (residuals**2).sum() - explained
-            between_freedom += steps * (len(counts) - 1)
-            within_freedom += steps * (len(cluster) - len(counts))
+            between_dof += steps * (len(counts) - 1)
+            within_dof += steps * (len(cluster) - len(counts))
             weight += steps * (len(cluster) - (counts**2).sum() / len(cluster))
-    return max(0.0, (between * within_freedom / within - between_freedom) / weight) if within > 0 else 0.0
+    return max(0.0, (between * within_dof / within - between_dof) / weight) if within > 0 else 0.0
 
 
 def _sum_by(label: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return sparse.csr_array((np.ones(len(label)), (label, np.arange(len(label))))) @ rows
 
 
+def slices(count: int, values_each: int) -> Iterator[slice]:
+    """Cuts `count` items into runs that hold at most `MOST_VALUES` values, or one item."""
+    size = max(1, MOST_VALUES // max(1, values_each))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
 def covariance(moments: Moments, left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
-    """The cluster-robust covariance of each row of `left` with the same row of `right`."""
+    """Returns the cluster-robust covariance of each row of `left` with the same row of `right`."""
     spans_groups = np.bincount(moments.cluster) > 1
     nested = ~spans_groups[moments.cluster]
     width = moments.pieces.shape[1]
@@ -109,25 +119,41 @@ def covariance(moments: Moments, left: sparse.csr_array, right: sparse.csr_array
     right_columns = left_columns if right is left else right.tocsc()
     total = np.zeros(left.shape[0])
     for k, members in moments.groups():
-        pieces = moments.pieces[members][nested[members]]
         a, b = (side[:, k * width : (k + 1) * width].tocoo() for side in (left_columns, right_columns))
         rows, local = np.unique(np.concatenate([a.row, b.row]), return_inverse=True)
-        spread = sparse.csr_array((a.data, (local[: a.nnz], a.col)), shape=(len(rows), width))
-        spread = spread @ (pieces.T @ pieces)
-        total += np.bincount(b.row, b.data * spread[local[a.nnz :], b.col], len(total))
+        a = sparse.csr_array((a.data, (local[: a.nnz], a.col)), shape=(len(rows), width))
+        b = sparse.csr_array((b.data, (local[len(local) - b.nnz :], b.col)), shape=(len(rows), width))
+        total[rows] += _products(moments.pieces[members][nested[members]], a, b)
     # The few clusters that span groups tie those groups together, so each is taken on its own.
     spanning = np.flatnonzero(spans_groups)
-    for start in range(0, len(spanning), BLOCK):
-        indicators = np.arange(moments.clusters)[:, None] == spanning[start : start + BLOCK]
+    for part in slices(len(spanning), max(*left.shape, moments.clusters)):
+        indicators = np.arange(moments.clusters)[:, None] == spanning[part]
         totals = perturb(moments, indicators.astype(float)).reshape(left.shape[1], -1)
         total += ((left @ totals) * (right @ totals)).sum(axis=1)
     return total
 
 
-def perturb(moments: Moments, multipliers_JD: np.ndarray) -> np.ndarray:
-    """K x (T + 1) x D: each group's total when cluster j counts `multipliers[j, d]` times."""
-    pieces = moments.pieces.astype(multipliers_JD.dtype)
-    totals = np.empty((len(moments.means), pieces.shape[1], multipliers_JD.shape[1]), pieces.dtype)
-    for k, members in moments.groups():
-        np.matmul(pieces[members].T, multipliers_JD[moments.cluster[members]], out=totals[k])
+def _products(pieces: np.ndarray, a: sparse.csr_array, b: sparse.csr_array) -> np.ndarray:
+    """Returns the diagonal of a P'P b', where P is `pieces`, by the narrower of two routes."""
+    count, width = pieces.shape
+    inner = pieces.T @ pieces if 4 * count > width else None
+    products = np.empty(a.shape[0])
+    for part in slices(len(products), width):
+        a_part, b_part = (a, b) if part.stop - part.start >= len(products) else (a[part], b[part])
+        if inner is None:
+            products[part] = ((a_part @ pieces.T) * (b_part @ pieces.T)).sum(axis=1)
+        else:
+            weights = b_part.tocoo()
+            terms = weights.data * (a_part @ inner)[weights.coords]
+            products[part] = np.bincount(weights.row, terms, weights.shape[0])
+    return products
+
+
+def perturb(moments: Moments, multipliers_JD: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """Returns groups x (T + 1) x D: each group's total when cluster j counts `multipliers[j, d]` times."""
+    groups = np.arange(len(moments.means)) if groups is None else groups
+    totals = np.empty((len(groups), moments.pieces.shape[1], multipliers_JD.shape[1]), multipliers_JD.dtype)
+    for total, start, stop in zip(totals, moments.bounds[groups], moments.bounds[groups + 1], strict=True):
+        pieces = moments.pieces[start:stop].astype(totals.dtype)
+        np.matmul(pieces.T, multipliers_JD[moments.cluster[start:stop]], out=total)
     return totals

@@ -5,13 +5,13 @@ from scipy import special
 
 from rotelab.stats.bands import ALPHA
 from rotelab.stats.estimate import Estimate
-from rotelab.stats.moments import shock_ratio
+from rotelab.stats.moments import batch_effect_ratio
 
-MOST_ROWS = 10**6
+MOST_SEQUENCES = 10**6
 
 
 class Pilot:
-    """Speaks of DiD's instantaneous effect in the median cohort."""
+    """Predicts the precision of DiD's instantaneous effect in the median cohort."""
 
     def __init__(self, result: Estimate) -> None:
         panel, outcome = result.panel, result.outcomes[0]
@@ -19,29 +19,34 @@ class Pilot:
         self.has_held_out = panel.has_never_treated
         self.cohorts, self.steps = len(panel.sizes) - self.has_held_out, len(panel.steps)
         self.cells = int((result.cells["outcome"] == outcome).sum())
-        self.shock = shock_ratio(panel, outcome)
-        rows, own, control, batches = panel.rows(), [], [], []
+        self.batch_effect = batch_effect_ratio(panel, outcome)
+        rows, treated, control, batches = panel.rows(), [], [], []
         for k in range(len(panel.sizes) - 1):
             change = np.diff(panel.outcomes[outcome][:, panel.trained_at[k] - 1 : panel.trained_at[k] + 1])[:, 0]
-            own.append(change[rows[k]].var(ddof=1))
-            control.append(change[rows[k + 1 if self.pooled else -1].start :].var(ddof=1))
-            # The sampler takes a second row from a batch only once it has run out of batches.
+            treated.append(change[rows[k]].var(ddof=1))
+            usable = panel.scored[:, panel.trained_at[k] - 1] & panel.scored[:, panel.trained_at[k]]
+            usable[: k + 1 if self.pooled else -1] = False
+            control.append(change[usable[panel.group]].var(ddof=1))
+            # The sampler takes a second sequence from a batch only once it has run out of batches.
             clusters = len(np.unique(panel.cluster[rows[k]]))
             batches.append(clusters if clusters < panel.sizes[k] else np.inf)
-        self.own, self.control, self.batches = np.array(own), np.array(control), np.array(batches)
+        self.treated, self.control, self.batches = np.array(treated), np.array(control), np.array(batches)
 
     def standard_error(self, rows: int, held_out: int) -> float:
-        later = self.cohorts - 1 - np.arange(len(self.own))
+        """Returns the standard error with `rows` sequences a cohort and `held_out` controls."""
+        later = self.cohorts - 1 - np.arange(len(self.treated))
         controls = held_out * self.has_held_out + rows * later * self.pooled
-        own = self.own * (1 / rows + self.shock / np.minimum(rows, self.batches)) / (1 + self.shock)
-        return float(np.median(np.sqrt(own + self.control / np.maximum(controls, 1e-9))))
+        treated = (
+            self.treated * (1 / rows + self.batch_effect / np.minimum(rows, self.batches)) / (1 + self.batch_effect)
+        )
+        return float(np.median(np.sqrt(treated + self.control / np.maximum(controls, 1e-9))))
 
     def sample_for(self, effect: float, power: float) -> tuple[int, int] | None:
-        """Rows a cohort and held-out rows, in the ratio that costs least. None if no size will do."""
-        ratio = np.sqrt(self.cohorts * np.median(self.control) / np.median(self.own)) * self.has_held_out
-        for rows in np.unique(np.geomspace(5, MOST_ROWS, 600).round().astype(int)):
-            freedom = min(rows, np.median(self.batches)) - 1
-            needed = -special.stdtrit(max(freedom, 1), ALPHA / 2 / self.cells) + special.ndtri(power)
+        """Returns sequences a cohort and held out, in the ratio that costs least, or None if no size will do."""
+        ratio = np.sqrt(self.cohorts * np.median(self.control) / np.median(self.treated)) * self.has_held_out
+        for rows in np.unique(np.geomspace(5, MOST_SEQUENCES, 600).round().astype(int)):
+            dof = min(rows, np.median(self.batches)) - 1
+            needed = -special.stdtrit(max(dof, 1), ALPHA / 2 / self.cells) + special.ndtri(power)
             if needed * self.standard_error(rows, held_out := round(ratio * rows)) <= effect:
                 return int(rows), int(held_out)
         return None

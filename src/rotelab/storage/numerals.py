@@ -15,9 +15,9 @@ DOUBTFUL = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1,000 is one or a thousand.
 def typed_columns(
     source: str, columns: Sequence[pd.Series], labels: Collection[str], *, points_only: bool
 ) -> list[pd.Series]:
-    """Numbers where every value is one. Anything else stays text, for the caller to refuse by name.
+    """Returns each column as numbers if every value is one. Others stay text, for the caller to refuse by name.
 
-    With `points_only`, 1.000 is one unless some number has a comma. `labels` stay text unless their numbers differ too.
+    With `points_only`, 1.000 is one unless some number has a comma. `labels` keep every digit and leading zero.
     """
     written = {at: text.str.replace("−", "-") for at, text in enumerate(columns) if text.name not in labels}
     commas = (
@@ -26,16 +26,31 @@ def typed_columns(
     marks = dict.fromkeys(written, ".") if points_only and not any(commas) else _decimal_marks(source, written)
     typed = []
     for at, text in enumerate(columns):
-        numbers = _numbers(written[at], marks[at]) if at in written else _cast(text)
-        if numbers is None or (at not in written and numbers.nunique() != text.nunique()):
-            typed.append(_flags(text))
+        numbers = _numbers(written[at], marks[at]) if at in written else _whole_labels(text)
+        if numbers is None:
+            typed.append(_flags(text) if at in written else text)
+        elif numbers.notna().all() and ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all():
+            typed.append(numbers.astype(int))
         else:
-            typed.append(numbers.astype(int) if ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all() else numbers)
+            typed.append(numbers)
     return typed
 
 
+def _whole_labels(text: pd.Series) -> pd.Series | None:
+    """Returns labels as integers if that loses nothing. A column with gaps is often saved as 1.0, 2.0 and so on."""
+    codes, distinct = text.factorize()
+    if not distinct.str.fullmatch(r"(0|-?[1-9][0-9]{0,19})(\.0)?").all():
+        return None
+    values = [int(label.removesuffix(".0")) for label in distinct]
+    low, high = min(values, default=0), max(values, default=0)
+    if len(set(values)) < len(values) or low < -(2**63) or high >= (2**63 if low < 0 else 2**64):
+        return None
+    whole = pd.array(values, "Int64" if high < 2**63 else "UInt64").take(codes, allow_fill=True)
+    return pd.Series(whole, text.index, name=text.name)
+
+
 def _decimal_marks(source: str, columns: dict[int, pd.Series]) -> dict[int, str]:
-    """A column's own values decide, and where they cannot, the rest of the file does."""
+    """Returns each column's decimal mark. Its own values decide, and where they cannot, the rest of the file does."""
     doubtful, shown = {}, {}
     for at, text in columns.items():
         unsure = text.str.fullmatch(DOUBTFUL)
@@ -58,7 +73,7 @@ def _decimal_marks(source: str, columns: dict[int, pd.Series]) -> dict[int, str]
 
 
 def _shows(text: pd.Series, mark: str) -> bool:
-    """Whether some number's decimal mark can only be this one. The first few usually tell."""
+    """Says whether some number's decimal mark can only be this one. The first few usually tell."""
     telling = rf"[+-]?([\d{OTHER[mark]}{SPACES}]*\{mark}\d+([eE][+-]?\d+)?|\d{{1,3}}(\{OTHER[mark]}\d{{3}}){{2,}})"
     return any(part.str.fullmatch(telling).any() for part in (text.head(100), text))
 

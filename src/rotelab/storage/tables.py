@@ -1,22 +1,27 @@
-"""Tables as people save them: any usual separator, a title above the header, any letter case."""
+"""Reads tables as people save them: in any usual format, with a title above the header, in any letter case."""
 
 import csv
+import struct
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO
+from zipfile import BadZipFile
 
 import pandas as pd
 import pyarrow as pa
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
-from pyarrow import parquet
+from pyarrow import csv as arrow_csv
+from pyarrow import feather, parquet
 
 from rotelab.errors import InputError, require
 from rotelab.storage.limits import require_memory
 from rotelab.storage.numerals import typed_columns
 
+MISSING = [*arrow_csv.ConvertOptions().null_values, "None", "<NA>", "."]  # The last is Stata's and SAS's.
+READ_ERRORS = (pa.ArrowException, ValueError, EOFError, OSError, KeyError, SyntaxError, BadZipFile, struct.error)
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 50
 BYTES_A_SCORE = 170  # Memory for one row of a panel, while it is estimated.
@@ -25,23 +30,26 @@ TEXT_GROWTH = 4  # Memory for one byte of a delimited file, while it is read.
 
 @dataclass(frozen=True)
 class Header:
+    """Where a delimited file's header is, and what it holds."""
+
     line: int  # from 0
     separator: str
     names: list[str]  # stripped, in lower case
 
 
 def file_format(path: Path) -> str:
-    """The file's ending, under any compression's."""
+    """Returns the file's ending, under any compression's."""
     name = Path(path.name.lower())
     return (name.with_suffix("") if infer_compression(name.name) else name).suffix.lstrip(".")
 
 
 def open_bytes(path: Path) -> IO[bytes]:
+    """Opens a file, and decompresses it if its name says so."""
     return compr[infer_compression(path.name.lower())](path.open("rb"), mode="rb")
 
 
 def find_header(path: Path, wanted: Collection[str]) -> Header:
-    """The first line that has one of the `wanted` names as a field."""
+    """Finds the first line that has one of the `wanted` names as a field."""
     with open_bytes(path) as file:
         lines = file.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()
     require(any(lines), f"{path} is empty")
@@ -60,28 +68,22 @@ def find_header(path: Path, wanted: Collection[str]) -> Header:
 def read_table(
     path: Path, anchors: Collection[str], renames: Mapping[str, str] = {}, labels: Collection[str] = ()
 ) -> pd.DataFrame:
-    """A Parquet or delimited file, with its column names in lower case.
+    """Reads a Parquet, Feather, Stata, Excel or delimited file, with its column names in lower case.
 
-    A header is known by one of `anchors`. `renames` maps our names to the file's. Columns in `labels`
-    are never read as numbers unless that keeps their values distinct.
+    A header is known by one of `anchors`. `renames` maps our names to the file's. Columns in `labels` keep every
+    digit and leading zero.
     """
     require(path.is_file(), f"{path} is not a file")
     ours = {theirs.strip().lower(): name for name, theirs in renames.items()}
+    require(len(ours) == len(renames), f"two of {', '.join(renames)} are mapped to the same column")
+    anchors, labels = ([renames.get(name, name).strip().lower() for name in names] for names in (anchors, labels))
     try:
-        if file_format(path) in ("parquet", "pq"):
-            with parquet.ParquetFile(path) as file:
-                require_memory(file.metadata.num_rows * BYTES_A_SCORE, str(path), "keep fewer rows")
-                table = file.read().to_pandas()
-            if any(table.index.names):
-                table = table.reset_index(drop=all(name in table for name in table.index.names))
-            table.columns = [str(name).strip().lower() for name in table.columns]
-        else:
-            require_memory(path.stat().st_size * TEXT_GROWTH, str(path), "keep fewer rows, or save it as Parquet")
-            header = find_header(path, [renames.get(name, name) for name in anchors])
-            table = _read_delimited(path, header, [renames.get(name, name).lower() for name in labels])
+        table = _read(path, anchors, labels)
+    except InputError:
+        raise
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    except (pa.ArrowException, pd.errors.ParserError, EOFError, OSError) as error:
+    except READ_ERRORS as error:
         raise InputError(f"{path} cannot be read: {error}") from error
     for theirs in ours:
         require(theirs in table, f"{path} has no column {theirs!r}; it has {', '.join(table.columns)}")
@@ -89,8 +91,23 @@ def read_table(
     return table.drop(columns=replaced).rename(columns=ours)
 
 
-def _read_delimited(path: Path, header: Header, labels: list[str]) -> pd.DataFrame:
+def _read(path: Path, anchors: list[str], labels: list[str]) -> pd.DataFrame:
+    ending = file_format(path)
+    require(ending not in ("xls", "ods", "xlsb"), f"{path} cannot be read: save it as .xlsx or .csv")
+    if ending in ("parquet", "pq"):
+        with parquet.ParquetFile(path) as stored:
+            require_memory(stored.metadata.num_rows * BYTES_A_SCORE, str(path), "keep fewer rows")
+            return _from_arrow(stored.read(), labels)
+    require_memory(path.stat().st_size * TEXT_GROWTH, str(path), "keep fewer rows, or save it as Parquet")
     with open_bytes(path) as file:
+        if ending in ("feather", "ftr", "arrow"):
+            return _from_arrow(feather.read_table(file), labels)
+        if ending == "dta":  # Stata's missing string is the empty one.
+            return pd.read_stata(file, convert_categoricals=False).replace("", None).rename(columns=_plain)
+        if ending in ("xlsx", "xlsm"):
+            sheets = pd.read_excel(file, None, header=None, dtype=str, engine="openpyxl", na_filter=False)
+            return _from_text(path, _find_sheet(path, sheets, anchors), anchors, labels, points_only=True)
+        header = find_header(path, anchors)
         # With the header read as a row, a line with too many fields is an error, never an index.
         text = pd.read_csv(
             file,
@@ -98,10 +115,49 @@ def _read_delimited(path: Path, header: Header, labels: list[str]) -> pd.DataFra
             header=None,
             skiprows=header.line,
             dtype=str,
+            na_filter=False,
             encoding="utf-8-sig",
             skipinitialspace=True,
         )
-    text = text.iloc[1:].apply(lambda column: column.str.strip()).replace("", None).dropna(how="all")
-    columns = [text.iloc[:, index].rename(name) for index, name in enumerate(header.names[: text.shape[1]])]
-    numbers = typed_columns(str(path), columns, labels, points_only=header.separator != ";")
-    return pd.concat(numbers, axis=1).reset_index(drop=True)
+    return _from_text(path, text, anchors, labels, points_only=header.separator != ";")
+
+
+def _plain(name: object) -> str:
+    return str(name).strip().lower()
+
+
+def _from_arrow(stored: pa.Table, labels: list[str]) -> pd.DataFrame:
+    table = stored.to_pandas()
+    if any(table.index.names):
+        table = table.reset_index(drop=all(name in table for name in table.index.names))
+    for name, column in zip(stored.column_names, stored.columns, strict=True):
+        # pandas would round integers with gaps to floats.
+        if _plain(name) in labels and pa.types.is_integer(column.type) and column.null_count:
+            table[name] = pd.arrays.ArrowExtensionArray(column)
+    return table.rename(columns=_plain)
+
+
+def _find_sheet(path: Path, sheets: dict[str, pd.DataFrame], anchors: list[str]) -> pd.DataFrame:
+    """Returns the one sheet that has a header, from that header down."""
+    tables = {}
+    for name, sheet in sheets.items():
+        is_header = sheet.head(MAX_TITLE_LINES).map(_plain).isin(anchors).any(axis=1)
+        if is_header.any():
+            tables[name] = sheet.iloc[is_header.argmax() :]
+    require(tables, f"{path} has no column named {' or '.join(anchors)}")
+    require(len(tables) == 1, f"{path} has a table in each of the sheets {', '.join(tables)}: keep one of them")
+    return next(iter(tables.values()))
+
+
+def _from_text(
+    path: Path, text: pd.DataFrame, anchors: list[str], labels: list[str], *, points_only: bool
+) -> pd.DataFrame:
+    """Types a table of text whose first row is its header."""
+    columns = []
+    for _, column in text.items():
+        name, values = _plain(column.iloc[0]), column.iloc[1:].str.strip()
+        is_id = name in anchors and name in labels  # It is never missing, and may be any word.
+        columns.append(values.mask(values.isin([""] if is_id else MISSING)).rename(name))
+    filled = pd.concat(columns, axis=1).notna().any(axis=1)
+    typed = typed_columns(str(path), [column[filled] for column in columns], labels, points_only=points_only)
+    return pd.concat(typed, axis=1).reset_index(drop=True)

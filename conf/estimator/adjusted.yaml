@@ -1,0 +1,2 @@
+method: adjusted
+seed: ${seeds.bootstrap}

@@ -1,0 +1,5 @@
+defaults:
+  - /CustomEstimatorSchema@_here_
+  - _self_
+
+seed: ${seeds.bootstrap}
