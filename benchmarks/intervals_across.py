@@ -13,7 +13,7 @@ import rotelab
 from rotelab.comparison import compare_runs
 from rotelab.profiling.influence_analysis import analyse_influence
 from rotelab.stats.across import trace
-from rotelab.stats.basics import mean_interval
+from rotelab.stats.basics import mean_interval, skewed_mean_interval
 from rotelab.stats.forgetting import Plateau, fit_plateau
 from rotelab.stats.laws import fit_law, rates_by
 from rotelab.stats.logistic import fit_joint
@@ -56,7 +56,7 @@ def three_sizes(rng, panels, *, seeds=((0,),) * 3, shared="sizes", seed_spread=0
     after = np.triu(np.ones(truths[0].shape, bool), 1)
     cells, first = truths[:, after], truths.diagonal(1, 1, 2)
     means = np.column_stack([first.mean(axis=1), cells.mean(axis=1), truths[:, :, -1].mean(axis=1)])
-    rows, curve = compared.differences, compared.curves["instantaneous"]["2"]
+    rows, curve = compared.differences, compared.curves["instantaneous"]["0"]
     fits = [law.fit for law in compared.laws]
     kept = compared.retention.set_index("run").reindex(["0"]).iloc[0]
     held = {
@@ -65,8 +65,8 @@ def three_sizes(rng, panels, *, seeds=((0,),) * 3, shared="sizes", seed_spread=0
         "Band of a difference map": np.mean(
             [holds_all(compared.difference_maps[str(at)], cells[at] - cells[0]) for at in (1, 2)]
         ),
-        "Band of a setting's map": np.mean([holds_all(compared.maps[str(at)], cells[at]) for at in range(3)]),
-        "Overlaid curve": covers(curve["lower"], curve["upper"], first[2]),
+        "Band of a setting's map": np.mean([holds_all(compared.maps[str(at)], cells[at]) for at in (0, 1)]),
+        "Overlaid curve": covers(curve["lower"], curve["upper"], first[0]),
         "Slope across profiles": covers([f.lower for f in fits], [f.upper for f in fits], slope(SIZES, means)),
         "Share of the effect kept": covers(kept["lower"], kept["upper"], 0.3 + 0.7 * 2 ** (-kept["lag"] / 60)),
     }
@@ -165,7 +165,7 @@ def canaries(rng, top_guess, count=16, secrets=10_000):
     """A secret is the top guess with some probability, and otherwise has any rank."""
     rank = np.where(rng.random(count) < top_guess, 1, rng.integers(1, secrets + 1, count))
     by_chance = np.log2(secrets) - special.gammaln(secrets + 1) / secrets / np.log(2)
-    _, lower, upper = mean_interval(np.log2(secrets / rank))
+    _, lower, upper = skewed_mean_interval(np.log2(secrets / rank), (0, np.log2(secrets)))
     return {"Canary exposure": covers(lower, upper, top_guess * np.log2(secrets) + (1 - top_guess) * by_chance)}
 
 
@@ -177,7 +177,7 @@ def counterfactual(rng, pairs):
 
 def causal_effects(rng, count):
     """Passages' effects are skewed, as a few are memorised far more than the rest."""
-    _, lower, upper = mean_interval(rng.exponential(size=count))
+    _, lower, upper = skewed_mean_interval(rng.exponential(size=count))
     return {"Causal effect by kind of passage": covers(lower, upper, 1)}
 
 
@@ -243,6 +243,7 @@ CASES = [
     case("2 pairs", counterfactual, 2000, 2),
     case("6 pairs", counterfactual, 2000, 6),
     case("4 passages", causal_effects, 2000, 4),
+    case("10 passages", causal_effects, 2000, 10),
     case("40 passages", causal_effects, 2000, 40),
     case("skewed, in batches", influence, 200, replace(EASY, sequences=100, batches=10, skewed=True)),
 ]

@@ -50,3 +50,23 @@ def test_with_no_hit_a_uniform_sample_is_worth_its_draws_and_another_only_its_pa
     for uniform, trials in [(True, 1000), (False, 5)]:
         wilson = stats.binomtest(0, trials).proportion_ci(method="wilson").high
         assert rates_by(table.assign(uniform=uniform), None)["upper"].item() == pytest.approx(wilson)
+
+
+def test_a_hit_never_lowers_an_upper_bound():
+    table = pd.DataFrame({"passage": np.minimum(np.arange(300) // 20, 14), "degenerate": False})
+    uppers = [rates_by(table.assign(extractable=table.index < hits))["upper"].item() for hits in range(0, 301, 7)]
+    assert uppers[0] > 0.2 and (np.diff(uppers) > 0).all()
+
+
+def test_one_hit_makes_no_law():
+    table = pd.DataFrame({"passage": range(300), "bucket": np.repeat([1, 10, 100], 100), "context": [8, 16, 32] * 100})
+    table["extractable"] = table.index == 199
+    assert "fewer than 10" in fit_joint(table, ["bucket", "context"])
+    assert fit_law(table.assign(extractable=table.index == 299), "bucket").lower < 0
+
+
+def test_the_joint_models_errors_are_those_of_refitting_without_each_passage():
+    table = verdicts(np.random.default_rng(0), lambda x: special.expit(x - 1), passages=60, windows=2)
+    (fit,) = fit_joint(table, ["bucket"]).itertuples()
+    refits = [fit_joint(table[table["passage"] != left_out], ["bucket"])["log_odds"].item() for left_out in range(60)]
+    assert 1.96 < (fit.upper - fit.log_odds) / np.linalg.norm(np.subtract(refits, fit.log_odds)) < 2.2

@@ -42,6 +42,23 @@ def mean_interval(values: ArrayLike) -> pd.Series:
     return pd.Series({"mean": mean, "lower": mean - margin, "upper": mean + margin})
 
 
+def skewed_mean_interval(values: ArrayLike, bounds: tuple[float, float] | None = None) -> pd.Series:
+    """Returns what `mean_interval` does, for values that a t interval would be too sure of.
+
+    The end on the side of the long tail moves out by a Cornish-Fisher term. Values with `bounds` can all lie at one
+    end by chance, so each end is found instead as if one more value had been seen at its bound.
+    """
+    sample = pd.Series(np.asarray(values, float))
+    interval = mean_interval(sample)
+    if bounds:
+        for end, bound in zip(("lower", "upper"), bounds, strict=True):
+            interval[end] = np.clip(mean_interval([*sample, bound])[end], *bounds)
+    elif len(sample) > 2:
+        skewness, t = sample.skew() / np.sqrt(len(sample)), t_margin(1, len(sample) - 1)
+        interval["upper" if skewness > 0 else "lower"] += sample.sem() * skewness * (2 * t**2 + 1) / 6
+    return interval
+
+
 @dataclass(frozen=True)
 class Line:
     """A least-squares line in log10 of a level."""

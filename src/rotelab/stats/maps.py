@@ -78,7 +78,7 @@ def banded_sum(settings: Sequence[Sequence[Map]], weights: ArrayLike) -> pd.Data
         varies = variance > 0
         excess = max(0, np.mean((spread - expected)[varies] / variance[varies]))
         # Where a seed moves all cells together, the band must be as wide as that of a single mean over seeds.
-        together = t_margin(spread * excess / (1 + excess), min(len(block) for block in contrasts) - 1)
+        together = t_margin(np.maximum(spread, variance * excess), min(len(block) for block in contrasts) - 1)
         margin = np.maximum(critical * np.sqrt(np.maximum(variance * (1 + excess), spread)), together)
     return pd.DataFrame({"effect": effect, "lower": effect - margin, "upper": effect + margin}).reset_index()
 
