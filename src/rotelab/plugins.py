@@ -19,10 +19,11 @@ import numpy as np
 import xxhash
 
 from rotelab.errors import InputError, require
-from rotelab.storage.cache import digest
+from rotelab.storage.cache import digest, file_digest
 
 # What a piece of code does, without where it stands.
 CODE_PARTS = ("code", "consts", "names", "varnames", "freevars", "argcount", "kwonlyargcount", "exceptiontable")
+HEAP_TYPE = 1 << 9  # The flag of a class that is not written in C.
 # What Python itself puts in a module or class.
 BOOKKEEPING = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__warningregistry__"),
@@ -56,11 +57,14 @@ def code_digest(function: Callable[..., Any]) -> str:
 
     That is its arguments, defaults, closure and attributes, and the helpers, classes and constants that it names, in
     its own module or in others of the user's. The compiled code is read, so it needs no source file, and comments
-    make no difference. Installed libraries count by name alone, and files that it opens do not count.
+    make no difference. Calls into installed libraries are not followed, and files that it opens do not count.
     """
-    home = getattr(_unbound(function), "__module__", None) or ""
+    package = (getattr(_unbound(function), "__module__", None) or "__main__").partition(".")[0]
+    home = _place_of(package)
+    # An installed plug-in is not followed into its package, all of whose source counts instead.
+    sources = [home, *sorted(home.rglob("*.py"))] if home and _is_installed(home) else []
     try:
-        return digest(_Describer(home.partition(".")[0]).describe(function))
+        return digest([_Describer().describe(function), [file_digest(path) for path in sources if path.is_file()]])
     except RecursionError:
         raise InputError(f"{name_of(function)} refers to an object that is too deeply nested to be hashed") from None
 
@@ -72,8 +76,7 @@ def _unbound(function: Callable[..., Any]) -> Callable[..., Any]:
 class _Describer:
     """Turns objects into nested lists of text that are the same in every process."""
 
-    def __init__(self, home: str) -> None:
-        self.home = home  # The plug-in's own package, which is the user's even if it is installed.
+    def __init__(self) -> None:
         self.seen: dict[int, tuple[int, Any]] = {}
 
     def describe(self, value: Any) -> Any:
@@ -100,9 +103,10 @@ class _Describer:
         if isinstance(value, MethodType):
             return self.describe((value.__func__, value.__self__))
         if isinstance(value, ModuleType):
-            return [value.__name__, self._namespace(vars(value)) if self._is_users(value.__name__) else None]
+            return [value.__name__, self._namespace(vars(value)) if _is_users(value.__name__) else None]
         if isinstance(value, type):
-            if not self._is_users(value.__module__):
+            # A class that `exec` defines claims to be built in.
+            if not (_is_users(value.__module__) or (value.__module__ == "builtins" and value.__flags__ & HEAP_TYPE)):
                 return [value.__module__, value.__qualname__]
             return [value.__qualname__, self.describe(value.__bases__), self._namespace(vars(value))]
         return [self.describe(type(value)), self.describe(_state(value))]
@@ -118,13 +122,13 @@ class _Describer:
             with suppress(ValueError):  # An empty one.
                 cells.append(cell.cell_contents)
         scope = function.__globals__
-        if not self._is_users(scope.get("__name__")):  # It may be a decorator's wrapper, around the user's code.
-            return [function.__module__, function.__qualname__, self.describe(tuple(cells))]
+        bound = function.__code__, function.__defaults__, function.__kwdefaults__, tuple(cells)
+        if not _is_users(scope.get("__name__")):  # It may be a decorator's wrapper, around the user's code.
+            return [function.__module__, function.__qualname__, self.describe(bound)]
         steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
         names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         used = scope if names & {"globals", "eval"} else {name: scope[name] for name in names if name in scope}
-        bound = function.__code__, function.__defaults__, function.__kwdefaults__, tuple(cells), vars(function)
-        return [self.describe(bound), self._namespace(used), self.describe(tuple(self._imports(steps, scope)))]
+        return [self.describe((bound, vars(function), *self._imports(steps, scope))), self._namespace(used)]
 
     def _imports(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[ModuleType]:
         """The user's modules that a function imports as it runs."""
@@ -132,27 +136,34 @@ class _Describer:
         for at, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":
                 level, members = steps[at - 2].argval, steps[at - 1].argval
-                if level or self._is_users(step.argval):
+                if level or _is_users(step.argval):
                     with suppress(ImportError):  # The function's own import will fail too.
                         yield __import__(step.argval, scope, None, members, level)
 
     def _namespace(self, names: Mapping[str, Any]) -> Any:
         return self.describe(tuple((name, names[name]) for name in sorted(names) if name not in BOOKKEEPING))
 
-    def _is_users(self, module: str | None) -> bool:
-        package = (module or "__main__").partition(".")[0]
-        return package in (self.home, "__main__") or not _is_library(package)
+
+def _is_users(module: str | None) -> bool:
+    """Whether a module is the user's own: not Python's, ours or installed."""
+    package = (module or "__main__").partition(".")[0]
+    place = _place_of(package)
+    if place is None:
+        return True
+    is_pythons = str(place) in ("built-in", "frozen") or place.is_relative_to(sysconfig.get_path("stdlib"))
+    return not (package == "rotelab" or is_pythons or _is_installed(place))
 
 
-def _is_library(package: str) -> bool:
-    """Whether a package is Python's, ours or installed. Finding out imports nothing."""
+def _place_of(package: str) -> Path | None:
+    """A top-level package's folder or file. Finding it imports nothing."""
+    if package == "__main__":  # Its spec may be a launcher's, such as a notebook kernel's.
+        return None
     spec = getattr(sys.modules[package], "__spec__", None) if package in sys.modules else find_spec(package)
-    if spec is None:
-        return False
-    place = Path(next(iter(spec.submodule_search_locations or []), spec.origin or ""))
-    is_installed = bool({"site-packages", "dist-packages"} & set(place.parts))
-    is_pythons = spec.origin in ("built-in", "frozen") or place.is_relative_to(sysconfig.get_path("stdlib"))
-    return package == "rotelab" or is_installed or is_pythons
+    return Path(next(iter(spec.submodule_search_locations or []), spec.origin or "")) if spec else None
+
+
+def _is_installed(place: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(place.parts))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -38,7 +38,7 @@ def load_adapter(folder: Path, base: Any, base_fingerprint: Fingerprint) -> tupl
         loaded = get_peft_model_state_dict(wrapped, save_embedding_layers=False)
         missing = sorted(loaded.keys() - saved.keys())
         require(not missing, f"{len(missing)} of its adapter's weights are missing, such as {missing[:1]}")
-        held = wrapped.state_dict()
+        held = {name.replace(".default.", ".") for name in wrapped.state_dict()}  # Files omit the adapter's name.
         for name in sorted(saved.keys() - loaded.keys()):
             require(name in held, f"its adapter's config leaves the saved tensor {name} unused")
 
