@@ -5,12 +5,14 @@ import re
 import shutil
 import sys
 
+import numpy as np
+import pytest
 from rich.console import Console
 from support import GOLDEN
 
 from rotelab import progress
 from rotelab.cli.arguments import for_hydra
-from rotelab.report.result import Result
+from rotelab.report.result import Result, load
 from rotelab.terminal import escape_output
 
 PANEL = f"panel={GOLDEN / 'two.csv'}"
@@ -67,3 +69,62 @@ def test_a_progress_bar_is_drawn_with_its_text_escaped(monkeypatch):
 def test_new_path_settings_need_no_quotes():
     for key in ("run", "model.base", "baseline"):
         assert for_hydra([f"{key}=l'été [1]"], "profile") == [f"{key}='l\\'été [1]'"]
+
+
+PLUG_IN = """
+import os, pathlib, signal
+import rotelab
+
+def scaled(panel, scale=1.0, label=None, preempt=False):
+    if preempt and not (mark := pathlib.Path("preempted")).exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGUSR2)
+    cells = rotelab.estimate(panel, draws=0).cells
+    return cells[["cohort", "step", "se"]].assign(effect=scale * cells["effect"])
+"""
+CUSTOM = ["estimator=custom", "estimator._target_=my_scaling.scaled"]
+
+
+@pytest.fixture
+def plug_in(lab, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr("rotelab.report.saving.images_of", lambda *_: {})
+    (path := lab.folder / "my_scaling.py").write_text(PLUG_IN)
+    yield path
+    sys.modules.pop("my_scaling", None)
+
+
+def effects(folder):
+    return load(folder).cells.query("step >= cohort")["effect"].to_numpy()
+
+
+def test_a_custom_groups_other_keys_are_its_arguments_and_all_else_stays_strict(lab, plug_in):
+    line = [
+        "estimate",
+        PANEL,
+        *CUSTOM,
+        "-m",
+        "+estimator.scale=1,3",
+        "estimator.arguments.label=a",
+        "estimator.draws=0",
+    ]
+    sweep = lab.run(*line, out := f"out={lab.folder / 'sweep'}").out
+    np.testing.assert_allclose(effects(sweep / "1"), 3 * effects(sweep / "0"))
+    estimator = load(sweep / "1").config["estimator"]
+    assert estimator["arguments"] == {"scale": 3, "label": "a"} and estimator["draws"] == 0
+    plug_in.write_text(PLUG_IN.replace("scale *", "scale +"))
+    assert "estimator._target_ have changed" in lab.refusal(*line, out)
+
+    mine = overlay(lab, "experiment/own", "# @package _global_\ndefaults:\n  - override /estimator: custom\n")
+    assert "    scale: 2" in lab.run("estimate", *mine, "experiment=own", "estimator.scale=2", "--cfg", "job").stdout
+    assert "'scael'" in lab.refusal("estimate", PANEL, *CUSTOM, "estimator.scael=2")
+    assert "unknown key 'seeds.scale'" in lab.refusal("estimate", PANEL, *CUSTOM, "+seeds.scale=2")
+    assert "unknown key 'estimator.scale'" in lab.refusal("estimate", PANEL, "+estimator.scale=2")
+
+
+def test_a_launched_job_finds_its_plug_in_and_is_requeued(lab, plug_in):
+    line = ["estimate", PANEL, *CUSTOM, "estimator.preempt=true", "-m", "hydra/launcher=submitit_local"]
+    sweep = lab.shell(*line, env={"PYTHONSAFEPATH": "1"})  # Python itself then adds no folder to its path.
+    assert sweep.code == 0 and (lab.folder / "preempted").exists(), sweep.stderr
+    np.testing.assert_allclose(effects(sweep.out / "0"), effects(lab.run("estimate", PANEL).out))

@@ -68,8 +68,9 @@ def read_summary(folder: Path) -> dict[str, Any]:
     """Reads a finished folder's summary.json, and refuses another program's or a later format."""
     require(is_finished(folder), f"{folder} holds no finished results: it has no {SUMMARY}")
     summary = read_json(folder / SUMMARY)
-    require(isinstance(summary, dict) and "format" in summary, f"{folder} does not hold rotelab's results")
-    require(summary["format"] in range(FORMAT + 1), f"{folder} was written by a later rotelab: upgrade")
+    is_ours = isinstance(summary, dict) and isinstance(summary.get("format"), int | float)
+    require(is_ours, f"{folder} does not hold rotelab's results: its {SUMMARY} gives no format number")
+    require(summary["format"] <= FORMAT, f"{folder} was written by a later rotelab: upgrade")
     return summary
 
 
