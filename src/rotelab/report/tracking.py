@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from rotelab.environment import kept_environment
 from rotelab.errors import InputError, require
 from rotelab.report.page import figure_path
 from rotelab.settings.tracker import TrackerConfig
@@ -122,26 +123,13 @@ def _artifact(kind: str, paths: list[Path], metadata: dict[str, str]) -> Any:
 
 
 @contextmanager
-def wandb_environment(**variables: str | None) -> Iterator[None]:
-    """Makes W&B quiet and sets these variables, until the block ends. None unsets one."""
-    # By default it waits for a lost server for ever.
-    defaults = {"WANDB_SILENT": "true", "WANDB_FINISH_TIMEOUT": "600"}
-    quiet = {name: os.environ.get(name, value) for name, value in defaults.items()}
-    changes = {**quiet, "WANDB_ERROR_REPORTING": "false", **variables}
-    before = {name: os.environ.get(name) for name in changes}
-    _set_variables(changes)
-    try:
+def wandb_environment() -> Iterator[None]:
+    """Makes W&B quiet until the block ends, and then restores the environment."""
+    with kept_environment():
+        os.environ["WANDB_ERROR_REPORTING"] = "false"
+        os.environ.setdefault("WANDB_SILENT", "true")
+        os.environ.setdefault("WANDB_FINISH_TIMEOUT", "600")  # By default it waits for a lost server for ever.
         yield
-    finally:
-        _set_variables(before)
-
-
-def _set_variables(variables: Mapping[str, str | None]) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
 
 
 @contextmanager
@@ -160,9 +148,12 @@ def tracking(
     if tracker.mode == "none":
         yield Tracking()
         return
-    inherited = {} if alone else dict.fromkeys(["WANDB_RUN_ID", "WANDB_RESUME"])
     later = f"The results are kept, and `rotelab sync 'runs={folder}'` sends them"
-    with wandb_environment(WANDB_DATA_DIR=str(folder.resolve() / "wandb" / "data"), **inherited):
+    with wandb_environment():
+        os.environ["WANDB_DATA_DIR"] = str(folder.resolve() / "wandb" / "data")
+        if not alone:
+            os.environ.pop("WANDB_RUN_ID", None)
+            os.environ.pop("WANDB_RESUME", None)
         import wandb
         from wandb.sdk.lib.import_hooks import unregister_all_post_import_hooks
 
