@@ -106,9 +106,16 @@ class MockWandb(ThreadingHTTPServer):
     def on_runs(self, given):
         group = json.loads(given["filters"])["group"]
         names = [name for name, run in self.runs.items() if run.get("groupname") == group]
-        shared = {"state": "finished", "projectId": "1", "sweepName": None, "config": "{}", "systemMetrics": "{}"}
+        shared = {"state": "finished", "projectId": "1", "sweepName": None, "systemMetrics": "{}"}
         nodes = [
-            {"id": name, "name": name, "summaryMetrics": json.dumps(self.summary(name)), **shared} for name in names
+            {
+                "id": name,
+                "name": name,
+                "config": self.runs[name]["config"],
+                "summaryMetrics": json.dumps(self.summary(name)),
+                **shared,
+            }
+            for name in reversed(names)  # In no promised order.
         ]
         return {"project": {**PROJECT, "runCount": len(nodes), "readOnly": False, "runs": connection(nodes)}}
 

@@ -45,6 +45,7 @@ def test_a_moved_folder_is_synced_whole_and_a_group_that_shares_a_panel_is_compa
     (theirs := lab.folder / "compared" / "runs").mkdir(parents=True)
     remote = lab.run("compare", "group=mine", "tracker=online", f"out={theirs.parent}")
     pd.testing.assert_frame_equal(remote.table("correlations"), local)
+    assert set(remote.table("differences")["baseline"]) == {"estimator.method=did"}
     assert not list(theirs.iterdir()) and not list(remote.out.glob(".*"))
     # The panel that the comparison used is the artifact that the runs wrote, and that their profiles name.
     (used,) = {name for _, name in server.used}

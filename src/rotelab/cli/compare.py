@@ -13,7 +13,7 @@ def run(config: CompareConfig, job: Job) -> Result:
     if config.group:
         from rotelab.report.server import fetch_group
 
-        folders = fetch_group(config.tracker, config.group, job.folder / "runs")
+        folders = fetch_group(config.tracker, config.group, job.scratch)
     else:
         folders = [folder for folder in find_folders(str(config.runs)) if folder != job.folder.resolve()]
     runs, notes = open_runs(folders)

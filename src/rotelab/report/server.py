@@ -1,5 +1,6 @@
 """What needs a W&B server: sending finished folders, fetching a group's results, and saving a workspace."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -74,11 +75,13 @@ def fetch_group(tracker: TrackerConfig, group: str, folder: Path) -> list[Path]:
         api = wandb.Api()
         project = f"{tracker.entity or api.default_entity}/{tracker.project}"
         for run in api.runs(project, filters={"group": group}, lazy=False):
-            folders.append(folder / Path(run.id).name)
+            # Named after where the job ran, so that runs are ordered as their own folders would be, not by chance.
+            out = "_".join(Path(str(run.config.get("out", ""))).parts[-2:])
+            folders.append(folder / re.sub(r"[^\w-]", "_", f"{out}-{run.id}"))
             for name in _artifact_names(run):
                 api.artifact(f"{project}/{name}:latest").download(str(folders[-1]))
     require(folders, f"the W&B project {tracker.project} has no runs in the group {group}")
-    return folders
+    return sorted(folders)
 
 
 def _artifact_names(run: Any) -> list[str]:
