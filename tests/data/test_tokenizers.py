@@ -104,6 +104,22 @@ def test_a_long_document_gets_the_ids_of_the_whole(cache, monkeypatch, kind, joi
     assert (len(list(pieces.exact_pieces([text], tokenizer))) > 4) == bool(joint)
 
 
+@pytest.mark.parametrize("split", [True, False])
+def test_a_unigram_breaks_ties_as_the_original_does(tmp_path, cache, monkeypatch, split):
+    from transformers import PreTrainedTokenizerFast
+
+    monkeypatch.setattr(pieces, "PIECE", 1500)
+    random = np.random.default_rng(0)
+    tokens = ["<unk>", "▁", *(letter * count for letter in "abcdefghijklmnop" for count in (1, 3))]
+    backend = tokenizers.Tokenizer(models.Unigram([(token, -5 - 4 * random.random()) for token in tokens], 0))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(split=split)
+    reference = PreTrainedTokenizerFast(tokenizer_object=backend)
+    reference.backend_tokenizer.model = backend.model
+    text = " ".join(str(random.choice(tokens[2:])) * int(random.integers(4, 9)) for _ in range(1000))
+    Tokenizer.from_transformers(reference).save(tmp_path)
+    assert tokenize_corpus(as_texts(text), Tokenizer.load(tmp_path), cache).tokens.tolist() == backend.encode(text).ids
+
+
 def test_a_bpe_is_trained_on_text_without_spaces_in_seconds(cache):
     dna, started = "".join(RANDOM.choice(list("ACGT"), 300_000)), time.process_time()
     built = tokenize_corpus(as_texts(dna), 1024, cache)

@@ -48,14 +48,14 @@ def exact_pieces(parts: Iterable[str], tokenizer: Tokenizer) -> Iterator[tuple[s
     context, size = "", 0
     held: list[str] = []
     for piece in rough_pieces(parts):
-        cut = _clean_cut(held[-1], piece, tokenizer) if held else None
+        cut = _clean_cut(held[-1], piece, tokenizer) if held and tokenizer.can_be_cut else None
         if cut is not None:
             text = "".join(held) + piece[:cut]
             yield context, text
             context, held, size = text[-CONTEXT:], [], 0
         held.append(piece[cut:])
         if (size := size + len(held[-1])) > 4 * PIECE:
-            what = f"tokenising {size:,} characters with no break between words"
+            what = f"tokenising {size:,} characters that cannot be cut apart"
             require_memory(size * BYTES_A_CHARACTER, what, "split them into lines or documents")
     if held:
         yield context, "".join(held)
@@ -79,7 +79,7 @@ def are_independent(before: str, after: str, tokenizer: Tokenizer | None) -> boo
     if tokenizer is None:
         return before[-1].isspace() or after[0].isspace()
     left, right, joined = tokenizer.encode([before[-CONTEXT:], after[:CONTEXT], before[-CONTEXT:] + after[:CONTEXT]])
-    return left + right == joined
+    return tokenizer.can_be_cut and left + right == joined
 
 
 def split_long_words(text: str) -> list[str]:

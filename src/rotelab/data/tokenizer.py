@@ -62,7 +62,7 @@ class Tokenizer:
         ids, is_text = probe["input_ids"], [part is not None for part in probe.sequence_ids()]
         first = is_text.index(True) if any(is_text) else int(ids[:1] == [tokenizer.bos_token_id])
         start, closing = ids[:first], ids[first + sum(is_text) :]
-        backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        backend = _parse(tokenizer.backend_tokenizer.to_str())
         end_token = tokenizer.eos_token or tokenizer.sep_token
         if end_token and closing[-1:] == [backend.token_to_id(end_token)]:
             closing = closing[:-1]
@@ -71,7 +71,7 @@ class Tokenizer:
     @classmethod
     def load(cls, folder: Path) -> "Tokenizer":
         """Reads what `save` wrote."""
-        backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        backend = _parse((folder / "tokenizer.json").read_text(encoding="utf-8"))
         config = read_json(folder / "tokenizer_config.json")
         start, closing, reads_special = config.get("rotelab", [(), (), False])
         return cls(backend, config["eos_token"], tuple(start), tuple(closing), reads_special)
@@ -106,6 +106,13 @@ class Tokenizer:
         """The names that are special tokens when a text holds them, with their ids."""
         added = self.backend.get_added_tokens_decoder() if self.reads_special else {}
         return {token.content: number for number, token in added.items() if token.special}
+
+    @cached_property
+    def can_be_cut(self) -> bool:
+        """False for a Unigram that takes a text as one word, since its ties fall by the score of all before them."""
+        if not isinstance(self.backend.model, models.Unigram):
+            return True
+        return self.backend.pre_tokenizer is not None and len(self.backend.pre_tokenizer.pre_tokenize_str("a b")) > 1
 
     @cached_property
     def digest(self) -> str:
@@ -145,3 +152,12 @@ class Tokenizer:
         started = np.array(windows)
         started[:, : len(self.start_ids)] = self.start_ids
         return started
+
+
+def _parse(text: str) -> tokenizers.Tokenizer:
+    """Reads a tokenizer's JSON. The library's own parser rounds a Unigram's scores, which breaks ties another way."""
+    backend = tokenizers.Tokenizer.from_str(text)
+    if isinstance(backend.model, models.Unigram):
+        model = json.loads(text)["model"]
+        backend.model = models.Unigram(list(map(tuple, model["vocab"])), model["unk_id"], model["byte_fallback"])
+    return backend
