@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from rotelab import InputError
 from rotelab.data import pieces, texts
-from rotelab.data.delimited import delimited_texts, has_raw_quotes
+from rotelab.data.delimited import delimited_texts, find_dialect
 from rotelab.data.texts import open_texts
 from rotelab.data.tokenized import tokenize_corpus
 from rotelab.settings.corpus import HubCorpusConfig, TextCorpusConfig
@@ -84,6 +84,7 @@ def test_a_text_file_is_one_document_however_it_is_read(tmp_path, cache, monkeyp
         ("a.jsonl", b'{"text": "x"}\n{"text": "y', "cannot be read"),
         ("a.txt", "café au lait".encode("cp1252"), "UTF-8"),
         ("a.json", b'[{"text": "x"}, {"text": 7}]', "record 2 is not text: 7"),
+        ("a.jsonl", b'["id1", "x"]\n["id2", "y"]', "record 1 is not text"),
         ("a.jsonl", b'{"text": "cut \\ud83d"}', "record 1 holds half of a surrogate pair"),
         ("a.txt", "some words".encode("utf-16-le"), "UTF-8"),
         ("a.jsonl", JSONL.decode().encode("utf-16"), "UTF-8"),
@@ -119,7 +120,7 @@ def test_a_tsv_with_raw_quotes_keeps_every_record(tmp_path, cache, written):
 def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, written, separator):
     with (path := tmp_path_factory.getbasetemp() / "written.csv").open("w", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("id", "text"), *enumerate(written)])
-    assert list(delimited_texts(path, "text", has_raw_quotes(path, "text"))) == written
+    assert list(delimited_texts(path, "text", find_dialect(path, "text"))) == written
 
 
 @pytest.mark.parametrize(
@@ -135,6 +136,12 @@ def test_files_about_the_data_are_no_documents(tmp_path, names, kept):
         (tmp_path / name).touch()
     for pattern in (tmp_path, tmp_path / "*"):
         assert [path.name for path in texts.find_files(str(pattern))] == kept
+
+
+def test_a_space_after_a_separator_is_text_unless_the_header_has_it_too(tmp_path, cache):
+    (tmp_path / "a.csv").write_text('id, text\n1, plain\n2, "a, b"\n')
+    (tmp_path / "b.csv").write_text("id,text\n1, indented\n")
+    assert documents(tmp_path / "*.csv", cache) == ["plain", "a, b", " indented"]
 
 
 def test_documents_are_named_by_file_and_record(tmp_path, cache):

@@ -117,6 +117,7 @@ def test_a_unigram_breaks_ties_as_the_original_does(tmp_path, cache, monkeypatch
     reference.backend_tokenizer.model = backend.model
     text = " ".join(str(random.choice(tokens[2:])) * int(random.integers(4, 9)) for _ in range(1000))
     Tokenizer.from_transformers(reference).save(tmp_path)
+    assert json.loads(Tokenizer.load(tmp_path).backend.to_str())["model"] == json.loads(backend.to_str())["model"]
     assert tokenize_corpus(as_texts(text), Tokenizer.load(tmp_path), cache).tokens.tolist() == backend.encode(text).ids
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -10,44 +10,51 @@ from rotelab.data.records import open_text
 from rotelab.errors import InputError, require
 from rotelab.storage.tables import Header, find_header
 
+RAW_QUOTES = "raw quotes"  # A quotation mark is only a character.
+SPACED = "spaced"  # A space follows each separator, and is not text.
 LONGEST_FIELD = (1 << 31) - 1
 _QUOTED = r'"(?:[^"]|"")*+"'
 _TSV_RECORD = re.compile(rf'(?:{_QUOTED}|[^"\t]*+)(?:\t(?:{_QUOTED}|[^"\t]*+))*+')
 
 
-def delimited_texts(path: Path, column: str, raw_quotes: bool) -> Iterator[str]:
-    """Yields a column's value in each record. With `raw_quotes`, a quotation mark is only a character."""
+def delimited_texts(path: Path, column: str, dialect: Collection[str]) -> Iterator[str]:
+    """Yields a column's value in each record. `dialect` is what `find_dialect` returned."""
     header = find_header(path, [column])
     require(header.names.count(column.lower()) == 1, f"{path} has two columns named {column!r}")
     wanted = header.names.index(column.lower())
-    for line, fields, _ in _records(path, header, raw_quotes):
+    for line, fields, _ in _records(path, header, dialect):
         if len(fields) > len(header.names):
             raise InputError(f"{path}: line {line} has {len(fields)} fields, and its header {len(header.names)}")
         yield fields[wanted] if wanted < len(fields) else ""
 
 
-def has_raw_quotes(path: Path, column: str) -> bool:
-    """Says whether a tab-separated file has quotation marks that belong to its text.
+def find_dialect(path: Path, column: str) -> list[str]:
+    """Lists the ways in which a file departs from plain CSV: `RAW_QUOTES`, `SPACED` or neither."""
+    header = find_header(path, [column])
+    with open_text(path, newline="") as file:
+        names = next(islice(file, header.line, None), "")
+    if 0 < names.count(header.separator) == names.count(f"{header.separator} "):
+        return [SPACED]
+    is_tsv = header.separator == "\t" and not names.startswith('"')
+    return [RAW_QUOTES] if is_tsv and _has_raw_quotes(path, header) else []
+
+
+def _has_raw_quotes(path: Path, header: Header) -> bool:
+    """Whether a tab-separated file has quotation marks that belong to its text.
 
     Spreadsheets and pandas quote a field as CSV does, while other programs write each text as it is, one
     to a line. Read the wrong way, a text that starts with a quotation mark swallows the lines after it.
     """
-    header = find_header(path, [column])
-    if header.separator != "\t":
-        return False
+    one_a_line, opens_quote = True, False
     with open_text(path, newline="") as file:
-        lines = (line for line in islice(file, header.line, None) if line.strip())
-        if next(lines).startswith('"'):
-            return False
-        one_a_line, opens_quote = True, False
-        for line in lines:
+        for line in filter(str.strip, islice(file, header.line + 1, None)):
             one_a_line &= line.count("\t") == len(header.names) - 1
             opens_quote |= line.startswith('"') or '\t"' in line
     if not opens_quote:
         return False
     well_quoted, has_escape, spanning = True, False, 0  # The last is a line where a record of several lines ends.
     try:
-        for number, fields, text in _records(path, header, raw_quotes=False):
+        for number, fields, text in _records(path, header, ()):
             well_quoted &= bool(_TSV_RECORD.fullmatch(text))
             has_escape |= any('"' in field for field in fields)
             spanning = spanning or (number if "\n" in text or "\r" in text else 0)
@@ -63,7 +70,7 @@ def has_raw_quotes(path: Path, column: str) -> bool:
     return False
 
 
-def _records(path: Path, header: Header, raw_quotes: bool) -> Iterator[tuple[int, list[str], str]]:
+def _records(path: Path, header: Header, dialect: Collection[str]) -> Iterator[tuple[int, list[str], str]]:
     """Each record below the header: its last line's number, its fields, and its text in the file."""
     consumed: list[str] = []
 
@@ -76,7 +83,8 @@ def _records(path: Path, header: Header, raw_quotes: bool) -> Iterator[tuple[int
         reader = csv.reader(
             lines(),
             delimiter=header.separator,
-            quoting=csv.QUOTE_NONE if raw_quotes else csv.QUOTE_MINIMAL,
+            quoting=csv.QUOTE_NONE if RAW_QUOTES in dialect else csv.QUOTE_MINIMAL,
+            skipinitialspace=SPACED in dialect,
             strict=True,
         )
         while True:

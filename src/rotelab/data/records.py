@@ -53,7 +53,7 @@ def json_records(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def json_values(path: Path) -> Iterator[Any]:
-    """Yields the values of a JSON file. A list at its top stands for its items."""
+    """Yields the values of a JSON file. A list that is the whole file stands for its items."""
     with open_text(path) as file:
         lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
         number, line = next(lines, (0, ""))
@@ -82,8 +82,10 @@ def _parse_line(path: Path, number: int, line: str) -> Any:
 def _parse_whole(path: Path, text: str) -> Iterator[Any]:
     decoder, place = json.JSONDecoder(), 0
     while visible := _VISIBLE.search(text, place):
+        is_first = not place
         try:
             value, place = decoder.raw_decode(text, visible.start())
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} cannot be read: it is not JSON ({error})") from error
-        yield from value if isinstance(value, list) else [value]
+        is_whole_file = is_first and not _VISIBLE.search(text, place)
+        yield from value if is_whole_file and isinstance(value, list) else [value]

@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from rotelab.data.columns import batch_texts, checked_text, column_named
-from rotelab.data.delimited import delimited_texts, has_raw_quotes
+from rotelab.data.delimited import delimited_texts, find_dialect
 from rotelab.data.hub_texts import dataset_content, dataset_texts, validation_split
 from rotelab.data.records import DAMAGE, JSON_FORMATS, json_values, open_text
 from rotelab.errors import InputError, require
@@ -70,9 +70,8 @@ def open_texts(corpus: TextCorpusConfig, cache: Cache) -> Texts:
         content, read = [version, corpus.subset, corpus.split], partial(_dataset_documents, corpus, commit)
     else:
         files = _library_files() if corpus.name == "stdlib" else find_files(str(corpus.path))
-        contents = {path: _file_content(path, corpus.column, cache) for path in files}
-        raw_quotes = {path for path in files if "raw quotes" in contents[path]}
-        content, read = list(contents.values()), partial(_file_documents, files, corpus.column, raw_quotes)
+        content = [_file_content(path, corpus.column, cache) for path in files]
+        read = partial(_file_documents, files, corpus.column, content)
         if corpus.name == "stdlib":
             read = partial(_source_documents, files)
         if corpus.max_documents is None and all(path.suffix in (".py", ".txt", ".jsonl", ".csv") for path in files):
@@ -120,18 +119,16 @@ def _without_documentation(files: list[Path]) -> list[Path]:
 
 
 def _file_content(path: Path, column: str, cache: Cache) -> list[str]:
-    """All that decides a file's documents: how it is read, and its bytes."""
+    """All that decides a file's documents: its format, the digest of its bytes, and any dialect."""
     kind = file_format(path)
     content = [SAME_FORMAT.get(kind, kind), cache.content_digest(path)]
     if kind in ("csv", "tsv") and path.stat().st_size:
-        is_raw = cache.remember("digests", ["raw quotes", content, column], partial(has_raw_quotes, path, column))
-        return [*content, "raw quotes"] if is_raw else content
+        return content + cache.remember("digests", ["dialect", content, column], partial(find_dialect, path, column))
     return content
 
 
-def _file_documents(files: list[Path], column: str, raw_quotes: set[Path]) -> Iterator[Document]:
-    for path in files:
-        kind = file_format(path)
+def _file_documents(files: list[Path], column: str, contents: list[list[str]]) -> Iterator[Document]:
+    for path, (kind, _, *dialect) in zip(files, contents, strict=True):
         if not path.stat().st_size:
             continue
         if kind not in RECORD_FORMATS:
@@ -139,7 +136,7 @@ def _file_documents(files: list[Path], column: str, raw_quotes: set[Path]) -> It
         elif kind in JSON_FORMATS:
             yield from _numbered(_json_texts(path, column), str(path))
         elif kind in ("csv", "tsv"):
-            yield from _numbered(delimited_texts(path, column, path in raw_quotes), str(path))
+            yield from _numbered(delimited_texts(path, column, dialect), str(path))
         else:
             yield from _numbered(_parquet_texts(path, column), str(path))
 
