@@ -60,7 +60,7 @@ def _has_raw_quotes(path: Path, header: Header) -> bool:
             spanning = spanning or (number if "\n" in text or "\r" in text else 0)
     except InputError:
         return one_a_line  # If not, reading the file reports the error.
-    if one_a_line and (not well_quoted or (spanning and len(header.names) > 1)):
+    if one_a_line and (not well_quoted or (spanning and not has_escape and len(header.names) > 1)):
         return True
     require(
         not spanning or (well_quoted and (has_escape or not one_a_line)),
