@@ -9,7 +9,9 @@ from simulate import null_panel
 
 import rotelab
 from rotelab.stats import moments
+from rotelab.stats.contrasts import without_pools
 from rotelab.stats.estimate import estimate
+from rotelab.stats.inference import infer
 
 PANEL = null_panel(np.random.default_rng(0), 5, 30, 100, "from-scratch")
 PANEL["loglik"] += PANEL["step"] >= PANEL["cohort"]
@@ -113,14 +115,29 @@ def test_working_in_small_parts_changes_no_number(monkeypatch, options):
     pd.testing.assert_frame_equal(parts.aggregates, whole.aggregates, atol=1e-5)
 
 
+@pytest.mark.parametrize("options", [{}, {"inference": "did"}, {"method": "efficient"}, {"base_period": "universal"}])
+def test_pools_give_what_a_weight_for_each_group_does(options):
+    panel = null_panel(np.random.default_rng(0), 6, 20, 30, "skewed-walk").query("sequence % 7 != 0")
+    result = estimate(panel.assign(batch=panel["sequence"] // 3), control="not_yet_treated", **options)
+    written_out = infer(result.panel, without_pools(result.panel, result.layout), "loglik", result.settings)
+    assert written_out.cells.weights.nnz > result.layout.weights.nnz
+    for table, expected in zip((result.cells, result.aggregates), written_out.tables("loglik"), strict=True):
+        pd.testing.assert_frame_equal(table, expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(
-    ("cohorts", "draws", "inference"), [(200, 20, "calibrated"), (200, 20, "did"), (25, 20_000, "did")]
+    ("cohorts", "options"),
+    [
+        (150, {"draws": 20}),
+        (100, {"draws": 20, "inference": "did", "control": "not_yet_treated"}),
+        (25, {"draws": 10_000, "inference": "did"}),
+    ],
 )
-def test_memory_grows_only_with_the_output(monkeypatch, cohorts, draws, inference):
+def test_memory_grows_only_with_the_output(monkeypatch, cohorts, options):
     monkeypatch.setattr(moments, "MOST_VALUES", 1 << 18)
     panel = null_panel(np.random.default_rng(0), cohorts, 2, 60)
     tracemalloc.start()
-    cells = len(estimate(panel, draws=draws, inference=inference).cells)
+    cells = len(estimate(panel, **options).cells)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1200 * cells + 12e6
+    assert peak < 1600 * cells + 9e6

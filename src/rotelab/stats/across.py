@@ -10,6 +10,7 @@ from scipy import sparse
 from rotelab.stats import bands
 from rotelab.stats.basics import t_margin
 from rotelab.stats.combining import Measured
+from rotelab.stats.contrasts import without_pools
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.inference import contrasts_for
 from rotelab.stats.maps import Map
@@ -36,7 +37,8 @@ def trace(result: Estimate, sample: Hashable = None, seed: Hashable = None, boot
     Runs with the same `sample` mean the same sequence by the same id. `seed` names the run among its setting's, and
     `bootstrap` seeds the map's draws.
     """
-    panel, cells, outcome = result.panel, result.layout, result.outcomes[0]
+    panel, outcome = result.panel, result.outcomes[0]
+    cells = without_pools(panel, result.layout)
     moments, contrasts, averages = contrasts_for(panel, cells, outcome, result.settings)
     contrasts, count = result.sign(outcome) * contrasts, len(cells.at)
     first_piece = np.unique(moments.cluster, return_index=True)[1]
@@ -44,7 +46,7 @@ def trace(result: Estimate, sample: Hashable = None, seed: Hashable = None, boot
     width = moments.pieces.shape[1]
 
     def dof_of(rows: sparse.csr_array) -> np.ndarray:
-        return bands.dof_of(moments, bands.variance_shares(rows, panel.sizes))
+        return bands.dof_of(moments, rows)
 
     def measured(rows: sparse.csr_array, labels: list) -> Measured:
         columns = rows.tocsc()

@@ -9,7 +9,7 @@ from scipy import sparse, special
 from rotelab.stats.aggregates import Aggregates
 from rotelab.stats.contrasts import Cells
 from rotelab.stats.moments import Moments, perturb, slices
-from rotelab.stats.panel import Panel
+from rotelab.stats.pooled import pooled_sums
 
 ALPHA = 0.05
 BLOCK = 250  # Draws whose multipliers are made at once. It decides which numbers a seed gives.
@@ -27,22 +27,17 @@ class Draws:
     def errors(self, contrasts: sparse.csr_array) -> Iterator[np.ndarray]:
         """Yields the contrasts' bootstrap errors, contrasts by draws, a few draws at a time."""
         rng, width = np.random.default_rng(self.seed), self.moments.pieces.shape[1]
-        groups = np.flatnonzero(np.bincount(contrasts.indices // width))
-        contrasts = contrasts[:, (groups[:, None] * width + np.arange(width)).ravel()]
-        # Pooled controls are a run of groups with one weight. Against running totals, a run is one entry.
-        size = contrasts.shape[1]
-        runs = (contrasts @ (sparse.eye_array(size) - sparse.eye_array(size, k=min(width, size)))).astype(np.float32)
+        blocks = np.flatnonzero(np.bincount(contrasts.indices // width))
+        contrasts = contrasts[:, (blocks[:, None] * width + np.arange(width)).ravel()].astype(np.float32)
         for start in range(0, self.count, BLOCK):
             shape = (self.moments.clusters, min(BLOCK, self.count - start))
             if self.gaussian:
                 multipliers = rng.standard_normal(shape, np.float32)
             else:
                 multipliers = (rng.integers(0, 2, shape, np.int8) * 2 - 1).astype(np.float32)
-            for part in slices(shape[1], max(runs.shape) // 2):
-                totals = perturb(self.moments, multipliers[:, part], groups)
-                for k in range(len(totals) - 2, -1, -1):
-                    totals[k] += totals[k + 1]
-                yield runs @ totals.reshape(size, totals.shape[2])
+            for part in slices(shape[1], max(contrasts.shape) // 2):
+                totals = perturb(self.moments, multipliers[:, part], blocks)
+                yield contrasts @ totals.reshape(-1, totals.shape[2])
 
 
 def did_band(draws: Draws, contrasts: sparse.csr_array, families: list[np.ndarray]) -> np.ndarray:
@@ -81,28 +76,40 @@ class Shape:
         return t + np.maximum(-skew_correction, 0), t + np.maximum(skew_correction, 0)
 
 
-def variance_shares(contrasts: sparse.csr_array, sizes: np.ndarray) -> sparse.csr_array:
-    """Returns the share of each contrast's variance that each group would have if all sequences were alike.
-
-    Estimated shares would give the most degrees of freedom to just those cells whose variance is underestimated.
-    """
-    by_group = sparse.kron(sparse.diags_array(sizes.astype(float)), np.ones((contrasts.shape[1] // len(sizes), 1)))
-    shares = contrasts.power(2) @ by_group.tocsr()
-    total = shares.sum(axis=1)
-    return sparse.diags_array(1 / np.where(total > 0, total, 1)) @ shares
+def dof_of(moments: Moments, contrasts: sparse.csr_array) -> np.ndarray:
+    """Returns Satterthwaite's degrees of freedom of each contrast."""
+    return _from_shares(moments, contrasts)[0]
 
 
-def dof_of(moments: Moments, shares: sparse.csr_array) -> np.ndarray:
-    """Returns Satterthwaite's degrees of freedom."""
-    return 1 / np.maximum(shares.power(2) @ (1 / moments.dof), 1 / (moments.clusters - 1))
-
-
-def shape_of(panel: Panel, cells: Cells, averages: Aggregates, moments: Moments, contrasts: sparse.csr_array) -> Shape:
+def shape_of(cells: Cells, averages: Aggregates, moments: Moments, contrasts: sparse.csr_array) -> Shape:
     """Returns the degrees of freedom and the skewness of each cell and then each aggregate."""
-    every, shares = averages.with_cells, variance_shares(contrasts, panel.sizes)
-    side = (every @ cells.weights).sign()  # +1 for a treated group, and -1 for a control.
-    skewness = every @ pooled_skewness(moments, cells.at, cells.base)
-    return Shape(dof_of(moments, shares), skewness * ((shares.power(1.5) * side) @ (moments.dof + 1) ** -0.5))
+    every, steps = averages.with_cells, moments.means.shape[1]
+    dof, imbalance = _from_shares(moments, contrasts + every @ cells.contrast(steps, steps))
+    return Shape(dof, imbalance * (every @ pooled_skewness(moments, cells.at, cells.base)))
+
+
+def _from_shares(moments: Moments, contrasts: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each contrast's degrees of freedom, and how much of one cluster's skewness it has.
+
+    Both come from the share of its variance that each group would have if all sequences were alike. Estimated shares
+    would give the most degrees of freedom to just those cells whose variance is underestimated. The sign of a
+    group's weight on presence says whether it is treated or a control.
+    """
+    sizes, width = np.add.reduceat(moments.pieces[:, -1], moments.bounds[:-1]), moments.pieces.shape[1]
+    factors = np.column_stack([sizes, sizes**2 / moments.dof, sizes**1.5 / np.sqrt(moments.dof + 1)])
+
+    def terms(squares: np.ndarray, side: np.ndarray) -> np.ndarray:
+        return np.column_stack([squares, squares**2, squares**1.5 * np.sign(side)])
+
+    entries = contrasts[:, : len(sizes) * width].tocoo()
+    keys, which = np.unique(entries.row.astype(np.int64) * len(sizes) + entries.col // width, return_inverse=True)
+    is_presence, (row, group) = entries.col % width == width - 1, np.divmod(keys, len(sizes))
+    direct = terms(np.bincount(which, entries.data**2 * ~is_presence), np.bincount(which, entries.data * is_presence))
+    sums = np.column_stack([np.bincount(row, column, contrasts.shape[0]) for column in (direct * factors[group]).T])
+    if contrasts.shape[1] > len(sizes) * width:
+        sums += pooled_sums(contrasts, factors, lambda w: terms(np.vecdot(w[:, :-1], w[:, :-1]), w[:, -1]))
+    total = np.where(sums[:, 0] > 0, sums[:, 0], 1)
+    return 1 / np.maximum(sums[:, 1] / total**2, 1 / (moments.clusters - 1)), sums[:, 2] / total**1.5
 
 
 def pooled_skewness(moments: Moments, at: np.ndarray, base: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ def placebo(tester: Tester, seed: int) -> Test | None:
         outcomes={tester.outcome: panel.outcomes[tester.outcome][np.ix_(rows[order], columns)]},
     )
     tester = Tester(pretended, tester.outcome, tester.sign)
-    return tester.wald(tester.pooled("never_treated")["instantaneous"].contrast)
+    return tester.wald(tester.mean_effects("never_treated")["instantaneous"].contrast)
 
 
 def controls(tester: Tester) -> Test | None:

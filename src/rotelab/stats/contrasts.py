@@ -3,7 +3,7 @@
 A contrast is a row of a sparse matrix. Its column k (T + 1) + t is the weight that one sequence of
 group k has at step t, and column k (T + 1) + T weighs the sequence's mere presence, which matters
 only when group sizes are taken as random. Effects, variances and bootstrap draws are then products
-with that matrix, and an aggregate is one more row.
+with that matrix, and an aggregate is one more row. Pooled controls add K more blocks of columns: see `pooled`.
 """
 
 from dataclasses import dataclass
@@ -14,8 +14,10 @@ from scipy import sparse
 
 from rotelab.errors import InputError, require
 from rotelab.stats.panel import Panel
+from rotelab.storage.limits import require_memory
 
-MAX_WEIGHTS = 50_000_000
+BYTES_A_CELL = 600
+MAX_WEIGHTS = 50_000_000  # Where each pooled group is written out.
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Cells:
     group: np.ndarray  # C
     at: np.ndarray  # C
     base: np.ndarray  # C; equal to `at` in a difference, and in the reference cell of a universal base
-    weights: sparse.coo_array  # C x K: 1/n for the cohort, -1/n for each of its pooled controls
+    first_control: np.ndarray  # C: its controls are the groups from this one on
+    # C x K, or C x 2K with pools. The first C entries are 1/n for each cohort, and the rest -1/n for its controls.
+    weights: sparse.coo_array
     labels: pd.DataFrame  # C rows: cohort, step
 
     def contrast(self, steps: int, column: np.ndarray | int, scale: np.ndarray | float = 1) -> sparse.csr_array:
@@ -49,12 +53,8 @@ def lay_out_cells(panel: Panel, *, differenced: bool, control: str, base_period:
     trained_at = panel.trained_at
     require(trained_at[0] < trained_at[last], "the panel has no controls: all cohorts begin at one step")
     treated = np.flatnonzero(trained_at < trained_at[last])
-    pooled = last - treated + 1 if control == "not_yet_treated" else 2
-    require(
-        np.sum(pooled * np.ones_like(treated)) * trained_at[last] <= MAX_WEIGHTS,
-        f"{len(treated):,} cohorts by {trained_at[last]:,} steps is past the limit of {MAX_WEIGHTS:,} "
-        "cell-by-group weights: keep fewer checkpoints, or use never-treated controls",
-    )
+    count = len(treated) * trained_at[last]
+    require_memory(count * BYTES_A_CELL, f"a profile of {count:,} cells", "keep fewer checkpoints")
     group, at = (axis.ravel() for axis in np.meshgrid(treated, np.arange(trained_at[last]), indexing="ij"))
 
     own_base = trained_at[group] - 1
@@ -71,7 +71,13 @@ def lay_out_cells(panel: Panel, *, differenced: bool, control: str, base_period:
     first_control = np.full(len(group), last)
     if control == "not_yet_treated":
         first_control = np.searchsorted(trained_at, np.maximum(at, base), side="right")
-    return _cells(panel, group, at, base, first_control)
+    is_pooled = panel.scored.all() and (first_control < last).any()
+    return _cells(panel, group, at, base, first_control, is_pooled=bool(is_pooled))
+
+
+def without_pools(panel: Panel, cells: Cells) -> Cells:
+    """Returns the same cells, with a weight written out for each group of controls."""
+    return _cells(panel, cells.group, cells.at, cells.base, cells.first_control)
 
 
 def cells_at(panel: Panel, group: np.ndarray, at: np.ndarray) -> Cells:
@@ -80,18 +86,37 @@ def cells_at(panel: Panel, group: np.ndarray, at: np.ndarray) -> Cells:
     return _cells(panel, group, at, base, np.full(len(group), len(panel.sizes) - 1))
 
 
-def _cells(panel: Panel, group: np.ndarray, at: np.ndarray, base: np.ndarray, first_control: np.ndarray) -> Cells:
-    sizes = panel.sizes
-    counts = len(sizes) - first_control
-    cell = np.repeat(np.arange(len(group)), counts)
-    member = len(sizes) - (np.cumsum(counts)[cell] - np.arange(len(cell)))
-    usable = (member != group[cell]) & panel.scored[member, at[cell]] & panel.scored[member, base[cell]]
-    cell, member = cell[usable], member[usable]
-    pool = np.bincount(cell, sizes[member])
-    values = np.concatenate([1 / sizes[group], -1 / pool[cell]])
-    coords = np.concatenate([np.arange(len(group)), cell]), np.concatenate([group, member])
-    weights = sparse.coo_array((values, coords), shape=(len(group), len(sizes)))
-    return Cells(group, at, base, weights, pd.DataFrame({"cohort": panel.cohorts[group], "step": panel.steps[at]}))
+def _cells(
+    panel: Panel,
+    group: np.ndarray,
+    at: np.ndarray,
+    base: np.ndarray,
+    first_control: np.ndarray,
+    *,
+    is_pooled: bool = False,
+) -> Cells:
+    sizes, every = panel.sizes, np.arange(len(group))
+    if is_pooled:
+        # A placebo's cohort is untrained too, and is taken out of its pool again.
+        inside = np.flatnonzero(group >= first_control)
+        cell, block = np.append(every, inside), np.append(len(sizes) + first_control, group[inside])
+        sign = np.append(np.ones(len(every)), -np.ones(len(inside)))
+        sizes = np.append(sizes, np.cumsum(sizes[::-1])[::-1])
+    else:
+        counts = len(sizes) - first_control
+        require(
+            counts.sum() <= MAX_WEIGHTS,
+            f"{len(group):,} cells and their control groups are past the limit of {MAX_WEIGHTS:,} weights: keep fewer "
+            "checkpoints, or use never-treated controls",
+        )
+        cell = np.repeat(every, counts)
+        block = len(sizes) - (np.cumsum(counts)[cell] - np.arange(len(cell)))
+        usable = (block != group[cell]) & panel.scored[block, at[cell]] & panel.scored[block, base[cell]]
+        cell, block, sign = cell[usable], block[usable], np.ones(usable.sum())
+    values = np.append(1 / sizes[group], -sign / np.bincount(cell, sign * sizes[block])[cell])
+    weights = sparse.coo_array((values, (np.append(every, cell), np.append(group, block))), (len(group), len(sizes)))
+    labels = pd.DataFrame({"cohort": panel.cohorts[group], "step": panel.steps[at]})
+    return Cells(group, at, base, first_control, weights, labels)
 
 
 def _require_scored(panel: Panel, group: np.ndarray, at: np.ndarray, member: np.ndarray, needed: np.ndarray) -> None:
@@ -103,11 +128,13 @@ def _require_scored(panel: Panel, group: np.ndarray, at: np.ndarray, member: np.
         )
 
 
-def pooling_influence(panel: Panel, cells: Cells, means_KT: np.ndarray, differenced: bool) -> sparse.csr_array:
-    """Returns R did's extra term for pooled controls: how far each control group lies from the pool's mean."""
-    cell, member = cells.weights.coords
-    change = means_KT[member, cells.at[cell]] - differenced * means_KT[member, cells.base[cell]]
-    is_control = member != cells.group[cell]
-    pool = np.bincount(cell, -cells.weights.data * panel.sizes[member] * change * is_control)
-    steps = len(panel.steps)
-    return cells.contrast(steps, steps, (change - pool[cell]) * is_control)
+def centring(cells: Cells, totals: np.ndarray, differenced: bool) -> sparse.csr_array:
+    """Returns the weights on presence that centre a cohort on its mean, and its controls on their pool's, as R did does.
+
+    `totals` has a row for each block of a contrast's columns.
+    """
+    cell, block = cells.weights.coords
+    parts = cells.weights.data * (totals[block, cells.at[cell]] - differenced * totals[block, cells.base[cell]])
+    count, steps = len(cells.at), totals.shape[1] - 1
+    controls = -np.bincount(cell[count:], parts[count:], count)
+    return cells.contrast(steps, steps, -np.append(parts[:count], controls[cell[count:]]))

@@ -36,7 +36,7 @@ def infer_custom(table: pd.DataFrame, panel: Panel, outcome: str, settings: Esti
     moments = summarise(panel, outcome, calibrated=True)
     below = above = np.full(len(se), np.nan)
     if settings.draws:
-        shape = bands.shape_of(panel, cells, averages, moments, every @ cells.contrast(len(panel.steps), cells.at))
+        shape = bands.shape_of(cells, averages, moments, every @ cells.contrast(len(panel.steps), cells.at))
         below, above = bands.bonferroni_band(se, averages.families, shape)
     return Inference(cells, averages, effect, se, below, above, np.zeros_like(moments.lone))
 

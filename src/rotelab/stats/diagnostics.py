@@ -94,8 +94,8 @@ def diagnose(result: Estimate, other: Estimate | None = None, text: pd.DataFrame
 
     tester = Tester(panel, outcome, result.sign(outcome))
     against_doubted = tester if doubted is panel else Tester(doubted, outcome, tester.sign)
-    pooled = tester.pooled(result.settings.control)
-    leads = [pooled[lag].contrast for lag in range(-LEADS, 0) if lag in pooled]
+    means = tester.mean_effects(result.settings.control)
+    leads = [means[lag].contrast for lag in range(-LEADS, 0) if lag in means]
     tests |= {
         "order": checks.order(against_doubted, one_sided=result.direction(outcome) is not None),
         "first_cohort": checks.first_cohort(tester, familiarity),
@@ -104,11 +104,11 @@ def diagnose(result: Estimate, other: Estimate | None = None, text: pd.DataFrame
         "balance": checks.balance(tester),
         "placebo": checks.placebo(tester, seed),
     }
-    jump, margin = tester.interval(pooled["instantaneous"].contrast - (leads[-1] if leads else 0))
+    jump, margin = tester.interval(means["instantaneous"].contrast - (leads[-1] if leads else 0))
     return Diagnosis(
         tests=tests,
         sensitivity={
-            name: Sensitivity(*tester.interval(pooled[name].contrast), pooled[name].horizon) for name in QUANTITIES
+            name: Sensitivity(*tester.interval(means[name].contrast), means[name].horizon) for name in QUANTITIES
         },
         seen_drift=max((abs(effect) + margin for effect, margin in map(tester.interval, leads)), default=None),
         has_jump=abs(jump) > margin,

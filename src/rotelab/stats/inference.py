@@ -10,7 +10,7 @@ from rotelab.errors import require
 from rotelab.settings.estimator import EstimatorConfig
 from rotelab.stats import bands
 from rotelab.stats.aggregates import Aggregates, aggregate
-from rotelab.stats.contrasts import Cells, pooling_influence
+from rotelab.stats.contrasts import Cells, centring
 from rotelab.stats.moments import Moments, covariance, summarise
 from rotelab.stats.panel import Panel
 
@@ -57,15 +57,17 @@ def contrasts_for(
     contrasts = cells.contrast(steps, cells.at)
     if differenced:
         contrasts -= cells.contrast(steps, cells.base)
-    averages = aggregate(panel, cells, contrasts @ moments.totals)
+    averages = aggregate(panel, cells, moments.effects(contrasts))
     every = averages.with_cells
     if settings.method == "efficient":
         contrasts = _efficient(panel, outcome, every @ contrasts, every @ cells.contrast(steps, cells.base))
     elif calibrated:
         contrasts = every @ contrasts
     else:
-        contrasts = every @ (contrasts + pooling_influence(panel, cells, moments.means, differenced))
-        presence = sparse.kron(sparse.eye_array(len(panel.sizes)), np.eye(1, steps + 1, steps), "csr")
+        contrasts = every @ (contrasts + centring(cells, moments.block_totals, differenced))
+        presence = sparse.kron(
+            sparse.eye_array(len(panel.sizes), cells.weights.shape[1]), np.eye(1, steps + 1, steps), "csr"
+        )
         by_size = sparse.vstack([sparse.csr_array((count, len(panel.sizes))), averages.size_influence], "csr")
         contrasts += by_size @ presence
     return moments, contrasts, averages
@@ -75,7 +77,7 @@ def infer(panel: Panel, cells: Cells, outcome: str, settings: EstimatorConfig) -
     """Estimates one outcome's cells and aggregates, with their simultaneous bands."""
     calibrated = settings.inference == "calibrated"
     moments, contrasts, averages = contrasts_for(panel, cells, outcome, settings)
-    effect = contrasts @ moments.totals
+    effect = moments.effects(contrasts)
     se = np.sqrt(np.maximum(covariance(moments, contrasts, contrasts), 0))
     # Where nothing varies, rounding must not pass for an effect or for its error.
     resolution = panel.resolution(outcome)
@@ -87,7 +89,7 @@ def infer(panel: Panel, cells: Cells, outcome: str, settings: EstimatorConfig) -
     below = above = np.full(len(se), np.nan)
     draws = bands.Draws(moments, settings.draws, settings.seed, gaussian=calibrated)
     if settings.draws and calibrated:
-        shape = bands.shape_of(panel, cells, averages, moments, contrasts)
+        shape = bands.shape_of(cells, averages, moments, contrasts)
         below, above = bands.calibrated_band(draws.errors(contrasts), se, averages.families, shape)
     elif settings.draws:
         below = above = bands.did_band(draws, contrasts, [family[se[family] > 0] for family in averages.families])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from rotelab.errors import InputError
 from rotelab.stats.panel import Panel
+from rotelab.stats.pooled import pooled_covariance
 
 MOST_VALUES = 1 << 23  # In a temporary array, so that memory grows only with the output.
 
@@ -22,7 +24,7 @@ class Moments:
 
     means: np.ndarray  # K x T, minus a common constant a step, which no contrast notices
     totals: np.ndarray  # K (T + 1), laid out as a contrast's columns
-    pieces: np.ndarray  # P x (T + 1), sorted by group: summed residuals, then the number of sequences
+    pieces: np.ndarray  # P x (T + 1), sorted by group: sums (of residuals if calibrated), then the number of sequences
     bounds: np.ndarray  # K + 1: where each group's pieces start
     cluster: np.ndarray  # P, numbered from 0
     first_row: np.ndarray  # P: where in the panel each piece's first sequence is
@@ -33,6 +35,16 @@ class Moments:
     def clusters(self) -> int:
         """The number of clusters."""
         return int(self.cluster.max()) + 1
+
+    @cached_property
+    def block_totals(self) -> np.ndarray:
+        """2K x (T + 1): each group's totals, and then each pool's."""
+        totals = self.totals.reshape(len(self.means), -1)
+        return np.vstack([totals, np.cumsum(totals[::-1], axis=0)[::-1]])
+
+    def effects(self, contrasts: sparse.csr_array) -> np.ndarray:
+        """Returns each contrast's value."""
+        return contrasts @ self.block_totals.ravel()[: contrasts.shape[1]]
 
     def groups(self) -> Iterator[tuple[int, slice]]:
         """Yields each group's number and its part of the axis P."""
@@ -68,6 +80,8 @@ def summarise(panel: Panel, outcome: str, *, calibrated: bool) -> Moments:
         sums /= np.sqrt(1 - share)[:, None]
         odds = share**2 / (1 - share)
         dof = 1 / (np.bincount(piece_group, share**2 - odds**2) + np.bincount(piece_group, odds) ** 2)
+    else:  # R centres a control on its pool's mean, which differs from cell to cell.
+        sums += counts[:, None] * means[piece_group]
     return Moments(
         means=means,
         totals=np.pad(means * panel.sizes[:, None], ((0, 0), (0, 1))).ravel(),
@@ -124,11 +138,14 @@ def covariance(moments: Moments, left: sparse.csr_array, right: sparse.csr_array
         a = sparse.csr_array((a.data, (local[: a.nnz], a.col)), shape=(len(rows), width))
         b = sparse.csr_array((b.data, (local[len(local) - b.nnz :], b.col)), shape=(len(rows), width))
         total[rows] += _products(moments.pieces[members][nested[members]], a, b)
+    blocks = np.arange(left.shape[1] // width)
+    if len(blocks) > len(moments.means):
+        total += pooled_covariance([moments.pieces[at][nested[at]] for _, at in moments.groups()], left, right)
     # The few clusters that span groups tie those groups together, so each is taken on its own.
     spanning = np.flatnonzero(spans_groups)
     for part in slices(len(spanning), max(*left.shape, moments.clusters)):
         indicators = np.arange(moments.clusters)[:, None] == spanning[part]
-        totals = perturb(moments, indicators.astype(float)).reshape(left.shape[1], -1)
+        totals = perturb(moments, indicators.astype(float), blocks).reshape(left.shape[1], -1)
         total += ((left @ totals) * (right @ totals)).sum(axis=1)
     return total
 
@@ -149,11 +166,23 @@ def _products(pieces: np.ndarray, a: sparse.csr_array, b: sparse.csr_array) -> n
     return products
 
 
-def perturb(moments: Moments, multipliers_JD: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-    """Returns groups x (T + 1) x D: each group's total when cluster j counts `multipliers[j, d]` times."""
-    groups = np.arange(len(moments.means)) if groups is None else groups
-    totals = np.empty((len(groups), moments.pieces.shape[1], multipliers_JD.shape[1]), multipliers_JD.dtype)
-    for total, start, stop in zip(totals, moments.bounds[groups], moments.bounds[groups + 1], strict=True):
-        pieces = moments.pieces[start:stop].astype(totals.dtype)
-        np.matmul(pieces.T, multipliers_JD[moments.cluster[start:stop]], out=total)
+def perturb(moments: Moments, multipliers_JD: np.ndarray, blocks: np.ndarray | None = None) -> np.ndarray:
+    """Returns blocks x (T + 1) x D: each one's total when cluster j counts `multipliers[j, d]` times.
+
+    `blocks` are groups, all by default, or pools, which are numbered on from the last group.
+    """
+    groups = len(moments.means)
+    place = {block: at for at, block in enumerate(range(groups) if blocks is None else blocks.tolist())}
+    totals = np.empty((len(place), moments.pieces.shape[1], multipliers_JD.shape[1]), multipliers_JD.dtype)
+    first_pooled = min((block - groups for block in place if block >= groups), default=groups)
+    pool = np.zeros(totals.shape[1:], totals.dtype)
+    for k, members in reversed(list(moments.groups())):
+        if k in place or k >= first_pooled:
+            total = moments.pieces[members].astype(totals.dtype).T @ multipliers_JD[moments.cluster[members]]
+            if k in place:
+                totals[place[k]] = total
+            if k >= first_pooled:
+                pool += total
+            if groups + k in place:
+                totals[place[groups + k]] = pool
     return totals

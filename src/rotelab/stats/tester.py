@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
-from rotelab.stats.bands import dof_of, variance_shares
+from rotelab.stats.bands import dof_of
 from rotelab.stats.basics import t_margin
 from rotelab.stats.contrasts import lay_out_cells
 from rotelab.stats.moments import covariance, summarise
@@ -23,7 +23,7 @@ class Test:
 
 
 @dataclass(frozen=True)
-class Pooled:
+class MeanEffect:
     """The mean of some of DiD's cells, and the mean number of checkpoints between their steps and their bases."""
 
     contrast: sparse.csr_array
@@ -49,7 +49,7 @@ class Tester:
         """Returns the contrast that weighs each group's mean at each step."""
         return sparse.csr_array(np.pad(weights_KT / self.panel.sizes[:, None], ((0, 0), (0, 1))).reshape(1, -1))
 
-    def pooled(self, control: str) -> dict[int | str, Pooled]:
+    def mean_effects(self, control: str) -> dict[int | str, MeanEffect]:
         """Returns DiD's three headline means by name, and its last leads by their lag, such as -1."""
         panel = self.panel
         cells = lay_out_cells(panel, differenced=True, control=control, base_period="varying")
@@ -57,20 +57,22 @@ class Tester:
         lag = cells.at - panel.trained_at[cells.group]
         chosen: dict[int | str, np.ndarray] = {lead: lag == lead for lead in range(-LEADS, 0)}
         chosen |= {"instantaneous": lag == 0, "persistent": lag >= 0, "residual": cells.at == cells.at.max()}
-        pooled = {}
+        means = {}
         for key, members in chosen.items():
             if (weights := panel.sizes[cells.group] * members).any():
                 weights = weights / weights.sum()
-                pooled[key] = Pooled(sparse.csr_array(weights[None]) @ contrasts, weights @ (cells.at - cells.base))
-        return pooled
+                direct, *pools = (weights @ contrasts).reshape(-1, len(panel.sizes), len(panel.steps) + 1)
+                by_group = direct + pools[0].cumsum(axis=0) if pools else direct
+                means[key] = MeanEffect(sparse.csr_array(by_group.reshape(1, -1)), weights @ (cells.at - cells.base))
+        return means
 
     def solve(self, contrasts: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, float]:
         """Returns the effects, their covariance matrix, and its degrees of freedom."""
         count = contrasts.shape[0]
         left, right = np.divmod(np.arange(count**2), count)
         matrix = covariance(self.moments, contrasts[left], contrasts[right]).reshape(count, count)
-        dof = dof_of(self.moments, variance_shares(contrasts, self.panel.sizes)).min()
-        return self.sign * (contrasts @ self.moments.totals), matrix, dof
+        dof = dof_of(self.moments, contrasts).min()
+        return self.sign * self.moments.effects(contrasts), matrix, dof
 
     def interval(self, contrast: sparse.csr_array) -> tuple[float, float]:
         """Returns an effect and half its 95% interval. What is only rounding error becomes zero."""
