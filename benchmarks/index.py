@@ -8,8 +8,9 @@ import numpy as np
 from common import best_of, peak_mb, zipf_tokens
 
 from rotelab import SuffixIndex
-from rotelab.cli.corpora import text_store
 from rotelab.data.sequences import ArraySource
+from rotelab.data.texts import open_texts
+from rotelab.data.tokenized import tokenize_corpus
 from rotelab.indexing.blocks import row_blocks
 from rotelab.indexing.windows import sample_duplicates
 from rotelab.settings.corpus import TextCorpusConfig
@@ -51,6 +52,10 @@ with tempfile.TemporaryDirectory() as scratch:
         )
     else:
         compare(
-            "stdlib", np.array(text_store(TextCorpusConfig("stdlib", vocabulary=8192), Cache(folder)).tokens), folder
+            "stdlib",
+            np.array(
+                tokenize_corpus(open_texts(TextCorpusConfig("stdlib"), Cache(folder)), 8192, Cache(folder)).tokens
+            ),
+            folder,
         )
         compare("Zipf", zipf_tokens(20 * 10**6), folder)

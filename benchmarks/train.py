@@ -16,7 +16,7 @@ from rotelab.training.module import initial_model, toy_config
 from rotelab.training.spec import TrainingSpec
 
 trainer = TrainerConfig(steps=300)
-rows = np.random.default_rng(0).integers(0, 1024, (trainer.epoch_rows, 64))
+rows = np.random.default_rng(0).integers(0, 1024, (trainer.epoch_size, 64))
 batches = np.arange(len(rows)).reshape(trainer.steps, -1)
 spec = TrainingSpec(ToyConfig(), trainer, ArraySource(rows, ""), batches, 1024, None, 0)
 

@@ -11,7 +11,7 @@ import pytest
 from support import GOLDEN, TINY, save_run, write_corpus
 
 from rotelab.cli.catalog import COMMANDS
-from rotelab.cli.schemas import GROUP_SCHEMAS
+from rotelab.settings.presets import GROUP_SCHEMAS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

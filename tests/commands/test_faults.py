@@ -29,7 +29,7 @@ main()
     ("settings", "message"),
     [
         (["model.width=96000", "model.layers=100"], "training needs"),
-        (["trainer.steps=1000000000", "trainer.epochs=100000000"], "past the limit of 50,000,000 rows"),
+        (["trainer.steps=1000000000", "trainer.epochs=100000000"], "past the limit of 50,000,000 sequences"),
         (["corpus.vocabulary=2000000"], "past the limit of 1,048,576"),
         (["estimator.draws=10000000"], "draws must be"),
     ],

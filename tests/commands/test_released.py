@@ -116,7 +116,7 @@ def test_missing_weights_stop_the_run_before_any_scoring(lab, folder):
     [
         (ROWS + 50, "outside the model's vocabulary"),
         (np.tile(ROWS, 5), "longer than the model's context"),
-        (ROWS[:100], "make 25 updates, but there is a checkpoint of step 30"),
+        (ROWS[:100], "has 25 optimizer steps, but there is a checkpoint of step 30"),
         (ROWS.astype(float), "ids are integers"),
         (ROWS.astype(object), "not a whole .npy array of numbers"),
     ],

@@ -5,7 +5,7 @@ import pytest
 
 from rotelab import InputError
 from rotelab.data.cohorts import sample_cohorts
-from rotelab.data.order import LoggedOrder, SequentialOrder, cohort_of, order_table
+from rotelab.data.order import LoggedOrder, SequentialOrder, cohort_of
 from rotelab.data.pile import PYTHIA_ORDER
 from rotelab.data.sequences import ArraySource
 from rotelab.data.split import split_data
@@ -19,7 +19,7 @@ def plan_order(rows, trainer, seed):
 
 def test_pythia_cohorts_at_their_edges():
     rows = np.array([0, 1_023_999, 1_024_000, 146_431_999], np.int32)
-    assert cohort_of(PYTHIA_ORDER.update_of(rows), range(0, 143_001, 1000)).tolist() == [1000, 1000, 2000, 143_000]
+    assert cohort_of(PYTHIA_ORDER.first_step(rows), range(0, 143_001, 1000)).tolist() == [1000, 1000, 2000, 143_000]
 
 
 def test_each_epoch_uses_each_row_once():
@@ -27,7 +27,7 @@ def test_each_epoch_uses_each_row_once():
     first, second = plan_order(45, trainer, 0).reshape(2, -1)
     assert len(set(first)) == 30 and set(first) == set(second) and list(first) != list(second)
     assert not np.array_equal(plan_order(45, trainer, 0), plan_order(45, trainer, 1))
-    with pytest.raises(InputError, match="too small: it has 39 rows, and the run needs 40"):
+    with pytest.raises(InputError, match="too small: it has 39 sequences, and the run needs 40"):
         plan_order(39, trainer, 0)
 
 
@@ -42,7 +42,7 @@ def test_samples_are_labelled_spread_and_nested(seed):
     rng = np.random.default_rng(seed)
     size, steps = int(rng.integers(2, 9)), [0, 1, *sorted(rng.choice(np.arange(2, 40), 4, replace=False))]
     batches = plan_order(400, TrainerConfig(steps=40, batch_size=size, held_out=0), seed)
-    order = LoggedOrder(order_table(batches), 400)
+    order = LoggedOrder.from_batches(batches, 400)
     small, big = (sample_cohorts(order, steps, CohortsConfig(rows=rows, held_out=rows), seed) for rows in (7, 20))
 
     assert set(small["sequence"]) <= set(big["sequence"])

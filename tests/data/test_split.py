@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from rotelab.data.cohorts import sample_cohorts
-from rotelab.data.order import LoggedOrder, order_table
+from rotelab.data.order import LoggedOrder
 from rotelab.data.sequences import ArraySource
 from rotelab.data.split import split_data
-from rotelab.profiling.swaps import swap_rows
+from rotelab.profiling.twins import swap_sequences
 from rotelab.settings.sampler import CohortsConfig
 from rotelab.settings.trainer import TrainerConfig
 
@@ -31,16 +31,16 @@ def test_rare_rows_are_held_out_and_a_curriculum_rises():
 
 def test_copies_are_where_they_were_asked_for():
     made = design(leak=0.25, twice=True)
-    trained, counts = np.unique(made.rows.take(made.batches.ravel()).array, axis=0, return_counts=True)
+    trained, counts = np.unique(made.sequences.take(made.batches.ravel()).array, axis=0, return_counts=True)
     assert (counts == 2).all() and len(np.unique(made.batches)) == 400
-    assert sum((trained == row).all(axis=1).any() for row in made.rows.take(made.held_out).array) == 50
+    assert sum((trained == row).all(axis=1).any() for row in made.sequences.take(made.held_out).array) == 50
 
 
 @pytest.mark.parametrize("settings", [{}, {"order": "sorted"}, {"twice": True}, {"epochs": 2}])
 def test_a_twin_differs_only_in_the_sampled_rows(settings):
     made = design(**settings)
-    order = LoggedOrder(order_table(made.batches), 2000)
-    swaps = swap_rows(made, sample_cohorts(order, [0, 10, 20, 30, 40], CohortsConfig(rows=20, held_out=100), 0))
+    order = LoggedOrder.from_batches(made.batches, 2000)
+    swaps = swap_sequences(made, sample_cohorts(order, [0, 10, 20, 30, 40], CohortsConfig(rows=20, held_out=100), 0))
     changed = swaps.batches != made.batches
     assert set(made.batches[changed]) == set(swaps.slots["sequence"])
     assert set(swaps.batches[changed]) == set(swaps.slots["reserve"])

@@ -2,21 +2,21 @@ import numpy as np
 import pytest
 
 from rotelab import InputError
-from rotelab.cli.pairing import pile_variant
-from rotelab.runs import pythia_suite as pythia
+from rotelab.runs import pythia_suite
 from rotelab.runs.checkpoints import parse_steps
+from rotelab.runs.pythia import pile_variant
 from rotelab.settings.corpus import PileCorpusConfig
 
 
 def test_the_schedule_is_gpt_neoxs_clipped_cosine():
     done = np.array([0, 1000, 10_000, 50_000, 100_000, 115_200, 142_999])
-    shares = pythia.learning_rate("160m", done + 1) / 6e-4
+    shares = pythia_suite.learning_rate("160m", done + 1) / 6e-4
     np.testing.assert_allclose(shares, [0, 0.699, 0.991, 0.741, 0.220, 0.1, 0.1], atol=6e-4)
 
 
 def test_only_the_last_of_the_86_copies_in_2_8b_is_allowed():
-    assert len(pythia.known_bad("EleutherAI/pythia-2.8b")) == 85
-    assert not pythia.known_bad("EleutherAI/pythia-2.8b-deduped")
+    assert len(pythia_suite.known_bad("EleutherAI/pythia-2.8b")) == 85
+    assert not pythia_suite.known_bad("EleutherAI/pythia-2.8b-deduped")
 
 
 def test_steps():

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import fields
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
+from rotelab.cli.catalog import COMMANDS
 from rotelab.errors import require
 from rotelab.storage.inputs import PATH_KEYS
 
@@ -28,13 +30,29 @@ def for_hydra(arguments: list[str], command: str) -> list[str]:
     require(not (sweep and shown), f"{''.join(shown)} shows one job: leave out -m, and give each key one value")
     if {"-sc", "--shell-completion"} & set(flags):
         return flags + overrides
-    overrides = [_override(text, sweep) for text in overrides]
+    overrides = [_override(text, sweep) for text in _with_groups(overrides, command)]
     words = [word for flag in flags for word in flag.split("=", 1)]
     folders = [folder for flag, folder in pairwise(words) if flag in ("--config-dir", "-cd")]
     if folders or any("custom" in text for text in overrides):  # Composing takes time, and no shipped config is custom.
         jobs = _jobs(command, overrides, folders)
         overrides = [_as_argument(text, jobs) for text in overrides]
     return flags + overrides
+
+
+def _with_groups(overrides: list[str], command: str) -> list[str]:
+    """Adds the groups that `run=` and `model.path=` imply. `outcome=custom` says nothing that `_target_` does not."""
+    keys, known = (
+        {text.partition("=")[0].lstrip("+") for text in overrides},
+        [field.name for field in fields(COMMANDS[command].settings)],
+    )
+    if "outcome=custom" in overrides and "estimator" in known:
+        require("outcome._target_" in keys, "outcome=custom needs outcome._target_=, the function that gives it")
+        overrides = [text for text in overrides if text != "outcome=custom"]
+    if "run" not in known or not ("run" in keys or ("model.path" in keys and not keys & {"model", "experiment"})):
+        return overrides
+    return [
+        f"{group}={name}" for group, name in (("model", "hf"), ("corpus", "tokens")) if group not in keys
+    ] + overrides
 
 
 def _jobs(command: str, overrides: list[str], folders: list[str]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The commands. Each has a module of its name here, and a config of its name in conf/."""
+"""The commands. Each has a function of its name in commands.py, and a config of its name in conf/."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,8 @@ COMMANDS = {
         (
             "",
             "corpus=files corpus.path=my-texts model=toy-m",
+            "run=record",
+            "model.path=output model.base=EleutherAI/pythia-14m corpus.path=train.parquet",
             "model=pythia model.size=160m",
             "model=hf model.path=my-run corpus=tokens corpus.path=rows.npy corpus.batch_size=32",
             "-m model=toy-xs,toy-s,toy-m out=outputs/sizes",

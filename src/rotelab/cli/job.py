@@ -12,6 +12,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from rotelab.allocator import reuse_freed_memory
+from rotelab.cli import commands
 from rotelab.cli.catalog import COMMANDS
 from rotelab.cli.failures import exit_with, explain
 from rotelab.errors import require
@@ -66,7 +67,7 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
         sys.path.append(cwd)  # Last, so that no file there can stand in for a library.
     settings: Any = OmegaConf.to_object(config)  # An impossible setting leaves no folder behind.
     if not COMMANDS[config.command].is_job:
-        return import_module(f"rotelab.cli.{config.command}").run(settings)
+        return getattr(commands, config.command)(settings)
     tracker = settings.tracker.resolved(_name(config.command), sweep)
     resolved |= {"out": str(folder), "tracker": asdict(tracker)}
     if sweep and was_finished(folder, resolved):
@@ -78,7 +79,7 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
     with claim_results(folder, resolved) as claimed, tracking(tracker, resolved, folder, alone=not sweep) as tracked:
         inputs = {"inputs": input_digests(resolved)} if sweep else {}
         job = Job(folder, claimed.scratch, Cache.at(config.cache), tracked)
-        result = import_module(f"rotelab.cli.{config.command}").run(settings, job)
+        result = getattr(commands, config.command)(settings, job)
         result.config, result.seconds = resolved, time.monotonic() - started
         result.provenance |= inputs
         write_results(result, claimed)

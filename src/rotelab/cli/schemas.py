@@ -3,22 +3,10 @@
 from hydra.core.config_store import ConfigStore
 
 from rotelab.cli.catalog import COMMANDS
-from rotelab.settings import corpus, estimator, model, sampler
-
-GROUP_SCHEMAS = (
-    model.ToyConfig,
-    model.PythiaConfig,
-    model.PretrainedConfig,
-    corpus.TextCorpusConfig,
-    corpus.HubCorpusConfig,
-    corpus.TokenCorpusConfig,
-    corpus.PileCorpusConfig,
-    estimator.CustomEstimatorConfig,
-    sampler.CohortsConfig,
-    sampler.WindowsConfig,
-)
+from rotelab.settings.presets import GROUP_SCHEMAS, schema_name
 
 
 def register_schemas() -> None:
+    """Stores each class of settings under the name that conf/ knows it by."""
     for schema in {*GROUP_SCHEMAS, *(entry.settings for entry in COMMANDS.values())}:
-        ConfigStore.instance().store(name=f"{schema.__name__.removesuffix('Config')}Schema", node=schema)
+        ConfigStore.instance().store(name=schema_name(schema), node=schema)

@@ -1,24 +1,31 @@
-"""Controls must be packed as the training rows are, or the separator alone tells them apart."""
+"""Checks that held-out sequences were prepared as the trained ones were. Otherwise that alone tells them apart."""
 
 import numpy as np
 
-from rotelab.errors import InputError
+from rotelab.data.sequences import Sequences
+from rotelab.errors import InputError, require
 
-# Rows expected to hold the separator, beyond which finding it in none is no accident (e⁻¹⁴ < 10⁻⁶).
+# Sequences expected to have a trait, beyond which finding it in none is no accident (e⁻¹⁴ < 10⁻⁶).
 TELLING = 14
 
 
-def has_separators(rows: np.ndarray, end_id: int | None) -> bool:
-    return bool((rows == end_id).any())
-
-
-def require_same_packing(trained: np.ndarray, controls: np.ndarray, end_id: int) -> None:
-    holding = [int((rows == end_id).any(axis=1).sum()) for rows in (trained, controls)]
-    share = sum(holding) / (len(trained) + len(controls))
-    for count, rows in zip(holding, (trained, controls), strict=True):
-        if not count and share * len(rows) > TELLING:
+def require_same_packing(trained: Sequences, held_out: Sequences, end_id: int) -> None:
+    """Refuses sets that differ in their one length, or of which only one has masks or separators."""
+    both = trained, held_out
+    require(
+        not (trained.is_plain and held_out.is_plain) or trained.shape[1] == held_out.shape[1],
+        f"the held-out sequences have {held_out.shape[1]} tokens, but the corpus's have {trained.shape[1]}",
+    )
+    owners = [np.repeat(np.arange(len(part)), part.lengths)[part.tokens == end_id] for part in both]
+    traits = {
+        f"the end-of-document id {end_id} is": [len(np.unique(owner)) for owner in owners],
+        "masked tokens are": [int((part.target_counts < part.lengths - 1).sum()) for part in both],
+    }
+    for trait, counts in traits.items():
+        share = sum(counts) / (len(trained) + len(held_out))
+        if any(not count and share * len(part) > TELLING for count, part in zip(counts, both, strict=True)):
             raise InputError(
-                f"the end-of-document id {end_id} is in {holding[0]:,} of {len(trained):,} trained rows but "
-                f"{holding[1]:,} of {len(controls):,} controls, so they were packed differently. "
-                "Pack the controls as the training rows are, or give them as text in corpus.validation="
+                f"{trait} in {counts[0]:,} of {len(trained):,} trained sequences but {counts[1]:,} of "
+                f"{len(held_out):,} held-out ones, so they were packed differently. Prepare both in the same way, "
+                "or give the held-out ones as text in corpus.validation="
             )

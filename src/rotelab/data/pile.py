@@ -11,7 +11,7 @@ from rotelab.errors import require
 from rotelab.storage import hub
 from rotelab.storage.cache import Cache
 
-PYTHIA_ORDER = SequentialOrder(rows=146_432_000, batch_size=1024)
+PYTHIA_ORDER = SequentialOrder(count=146_432_000, batch_size=1024)
 PAPER_SAMPLE = "pietrolesci/pile-deduped-subset"
 PUBLISHED_OUTCOMES = {"sup_seq": "loglik", "acc_seq": "accuracy", "avg_rank": "rank", "entr_seq": "entropy"}
 
@@ -24,7 +24,7 @@ def pile_repo(deduped: bool) -> str:
 def label_published(sequence: np.ndarray, order: SequentialOrder, steps: Sequence[int]) -> pd.DataFrame:
     """Gives each `seq_idx` its cohort. A negative one is validation text, and any other a place in the order."""
     validation = sequence < 0
-    batch = np.where(validation, np.nan, order.update_of(sequence))
+    batch = np.where(validation, np.nan, order.first_step(sequence))
     return label_cohorts(pd.DataFrame({"sequence": sequence, "batch": batch, "validation": validation}), steps)
 
 

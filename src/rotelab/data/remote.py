@@ -107,6 +107,10 @@ class RemoteSource:
         """Returns those of the ids that the cache does not hold."""
         return np.sort(ids[self._fetched.missing(_keys(ids))])
 
+    def download_bytes(self, ids: np.ndarray) -> int:
+        """Returns what reading these sequences would fetch."""
+        return len(self.missing(ids)) * self.layout.sequence_bytes
+
     def take(self, ids: np.ndarray) -> Sequences:
         """Reads the sequences with these numbers."""
         with self._lock, self._fetched.recording() as record:

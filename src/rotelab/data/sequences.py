@@ -109,6 +109,23 @@ class Sequences:
         places = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
         return Sequences.from_lengths(self.tokens[places], lengths, None if self.mask is None else self.mask[places])
 
+    def windows_of(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """Every stretch of `length` tokens that holds no masked one: its sequence, and where in that it starts."""
+        owner = np.repeat(np.arange(len(self)), self.lengths)
+        place = np.arange(len(owner)) - self.offsets[owner]
+        fits = place + length <= self.lengths[owner]
+        if self.mask is not None:
+            masked = np.concatenate([[0], np.cumsum(self.masked)])
+            fits &= masked[np.minimum(np.arange(len(owner)) + length, len(owner))] == masked[:-1]
+        return owner[fits], place[fits]
+
+    @property
+    def masked(self) -> np.ndarray:
+        """For each token, whether the loss left it out. A first token, never a target, goes with the second."""
+        masked, firsts = ~self.targets, self.offsets[:-1][self.lengths > 1]
+        masked[firsts] = masked[firsts + 1]
+        return masked
+
     @cached_property
     def keys(self) -> np.ndarray:
         """A hash of each sequence's tokens and targets, whatever type the ids are stored in."""

@@ -1,4 +1,4 @@
-"""Which rows a toy trains on, in what order, and which it holds out.
+"""Which sequences a toy trains on, in what order, and which it holds out.
 
 By default all three are random, and that is what makes an estimate causal. The other choices each
 break one of DiD's assumptions on purpose.
@@ -20,140 +20,144 @@ RARE_SHARE = 4  # hold_out=rare keeps the rarest one in this many.
 
 @dataclass(frozen=True)
 class CopiedSource:
-    """Some ids stand for a copy of another row."""
+    """Some ids stand for a copy of another sequence."""
 
-    rows: SequenceSource
+    sequences: SequenceSource
     source: np.ndarray
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.rows.shape
+        return self.sequences.shape
 
     @property
     def digest(self) -> str:
         copies = np.flatnonzero(self.source != np.arange(len(self.source)))
-        return digest([self.rows.digest, copies.tolist(), self.source[copies].tolist()])
+        return digest([self.sequences.digest, copies.tolist(), self.source[copies].tolist()])
 
     def take(self, ids: np.ndarray) -> Sequences:
-        return self.rows.take(self.source[ids])
+        return self.sequences.take(self.source[ids])
 
 
 @dataclass(frozen=True)
 class PlantedSource:
-    """Some rows have a passage written over part of them, each at its own offset, as real duplicates lie."""
+    """Some sequences have a passage written over part of them, each at its own offset, as real duplicates lie."""
 
-    rows: SequenceSource
-    passage: np.ndarray  # For each row, the id of the row whose start it carries, or -1.
+    sequences: SequenceSource
+    passage: np.ndarray  # For each sequence, the id of the one whose start it carries, or -1.
     seed: int
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.rows.shape
+        return self.sequences.shape
 
     @property
     def digest(self) -> str:
-        hosts = np.flatnonzero(self.passage >= 0)
-        return digest([self.rows.digest, "planted", hosts.tolist(), self.passage[hosts].tolist(), self.seed])
+        carriers = np.flatnonzero(self.passage >= 0)
+        return digest([self.sequences.digest, "planted", carriers.tolist(), self.passage[carriers].tolist(), self.seed])
 
     def take(self, ids: np.ndarray) -> Sequences:
-        tokens, hosts = self.rows.take(ids).array.copy(), np.flatnonzero(self.passage[ids] >= 0)
+        tokens, carriers = self.sequences.take(ids).array.copy(), np.flatnonzero(self.passage[ids] >= 0)
         length = planted_length(self.shape[1])
-        offsets = priority(ids[hosts], self.seed, "offsets") % np.uint64(self.shape[1] - length + 1)
+        offsets = priority(ids[carriers], self.seed, "offsets") % np.uint64(self.shape[1] - length + 1)
         columns = offsets.astype(np.int64)[:, None] + np.arange(length)
-        tokens[hosts[:, None], columns] = self.rows.take(self.passage[ids[hosts]]).array[:, :length]
+        tokens[carriers[:, None], columns] = self.sequences.take(self.passage[ids[carriers]]).array[:, :length]
         return Sequences.from_array(tokens)
 
 
-def planted_length(row: int) -> int:
-    return row - row // 4
+def planted_length(length: int) -> int:
+    """The tokens of a planted passage, in sequences of this length."""
+    return length - length // 4
 
 
 @dataclass(frozen=True)
 class DataSplit:
-    rows: SequenceSource
-    batches: np.ndarray  # Updates by slots.
-    held_out: np.ndarray | None  # None: every row that is not trained on.
-    spare: np.ndarray  # Untrained rows that are like the trained ones, in random order.
+    """What a toy trains on, holds out and leaves unused."""
+
+    sequences: SequenceSource
+    batches: np.ndarray  # Optimizer steps by slots.
+    held_out: np.ndarray | None  # None: every sequence that is not trained on.
+    unused: np.ndarray  # Untrained sequences that are like the trained ones, in random order.
     order: str
     planted: np.ndarray  # The passages' tokens.
 
     def rank(self, ids: np.ndarray) -> np.ndarray:
-        return _rank(self.rows, ids, self.order)
+        """What the order sorts these sequences by."""
+        return _rank(self.sequences, ids, self.order)
 
     def content(self, ids: np.ndarray) -> np.ndarray:
-        """Equal for rows that are copies of each other."""
-        return self.rows.source[ids] if isinstance(self.rows, CopiedSource) else ids
+        """Labels these sequences so that copies of each other share a label."""
+        return self.sequences.source[ids] if isinstance(self.sequences, CopiedSource) else ids
 
 
 def split_data(
-    rows: SequenceSource,
+    sequences: SequenceSource,
     trainer: TrainerConfig,
     seed: int,
     planted: Sequence[int] = (),
     document_ends: np.ndarray | None = None,
 ) -> DataSplit:
-    """`planted` holds, for each passage to plant, the number of trained rows that carry it."""
-    count = rows.shape[0]
+    """Draws the split and the order. `planted` holds, for each passage to plant, the sequences that carry it."""
+    count = sequences.shape[0]
     require(
-        sum(planted) <= trainer.epoch_rows,
-        f"corpus.planted needs {sum(planted):,} rows, and an epoch has {trainer.epoch_rows:,}: raise trainer.steps",
+        sum(planted) <= trainer.epoch_size,
+        f"corpus.planted needs {sum(planted):,} sequences of an epoch's {trainer.epoch_size:,}: raise trainer.steps",
     )
-    distinct = trainer.epoch_rows
-    held_out, eligible = _hold_out(rows, shuffled(np.arange(count), seed, "order"), trainer, seed, document_ends)
+    distinct = trainer.epoch_size
+    held_out, eligible = _hold_out(sequences, shuffled(np.arange(count), seed, "order"), trainer, seed, document_ends)
     aside = trainer.held_out if held_out is None else count - len(eligible)
     require(
         count >= distinct + aside,
-        f"the corpus is too small: it has {count:,} rows, and the run needs {distinct + aside:,} "
+        f"the corpus is too small: it has {count:,} sequences, and the run needs {distinct + aside:,} "
         f"({distinct:,} to train on and {aside:,} held out). "
         "Lower trainer.steps, trainer.batch_size, trainer.held_out or corpus.length, or add text",
     )
     chosen, source = eligible[:distinct], np.arange(count)
-    passages = np.empty((0, planted_length(rows.shape[1])), np.int64)
+    passages = np.empty((0, planted_length(sequences.shape[1])), np.int64)
     if planted:
-        hosts, passage = shuffled(chosen, seed, "hosts")[: sum(planted)], np.full(count, -1)
-        passage[hosts] = np.repeat(hosts[np.cumsum(planted) - 1], planted)
-        passages = rows.take(hosts[np.cumsum(planted) - 1]).array[:, : passages.shape[1]]
-        rows = PlantedSource(rows, passage, seed)
+        carriers, passage = shuffled(chosen, seed, "hosts")[: sum(planted)], np.full(count, -1)
+        passage[carriers] = np.repeat(carriers[np.cumsum(planted) - 1], planted)
+        passages = sequences.take(carriers[np.cumsum(planted) - 1]).array[:, : passages.shape[1]]
+        sequences = PlantedSource(sequences, passage, seed)
     if trainer.twice:
         source[chosen[distinct - distinct // 2 :]] = chosen[: distinct // 2]
     if trainer.leak and held_out is not None:
         leaked = shuffled(held_out, seed, "leak")[: round(trainer.leak * len(held_out))]
         source[leaked] = source[np.resize(shuffled(chosen, seed, "leak"), len(leaked))]
     if trainer.twice or trainer.leak:
-        rows = CopiedSource(rows, source)
+        sequences = CopiedSource(sequences, source)
 
     epochs = []
     for epoch in range(trainer.epochs):
         ids = shuffled(chosen, seed, f"epoch {epoch}") if epoch or trainer.twice else chosen
-        epochs.append(ids[np.argsort(_rank(rows, ids, trainer.order), kind="stable")])
+        epochs.append(ids[np.argsort(_rank(sequences, ids, trainer.order), kind="stable")])
     batches = np.concatenate(epochs).reshape(trainer.steps, trainer.batch_size)
-    return DataSplit(rows, batches, held_out, eligible[distinct:], trainer.order, passages)
+    return DataSplit(sequences, batches, held_out, eligible[distinct:], trainer.order, passages)
 
 
-def _rank(rows: SequenceSource, ids: np.ndarray, order: str) -> np.ndarray:
+def _rank(sequences: SequenceSource, ids: np.ndarray, order: str) -> np.ndarray:
     """What an order sorts by. A BPE numbers its tokens roughly from the common to the rare."""
     if order == "curriculum":
-        return rows.take(ids).array.mean(axis=1)
+        return sequences.take(ids).array.mean(axis=1)
     return ids if order == "sorted" else np.zeros(len(ids))
 
 
 def _hold_out(
-    rows: SequenceSource, ids: np.ndarray, trainer: TrainerConfig, seed: int, document_ends: np.ndarray | None
+    sequences: SequenceSource, ids: np.ndarray, trainer: TrainerConfig, seed: int, document_ends: np.ndarray | None
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """The pool, unless it is simply what training leaves over, and the ids that may still be trained on."""
     size = trainer.held_out
     if trainer.hold_out == "rare":
         kept, candidates = np.split(ids, [max(0, len(ids) - RARE_SHARE * size)])
-        return candidates[np.argsort(-_rank(rows, candidates, "curriculum"))[:size]], kept
+        return candidates[np.argsort(-_rank(sequences, candidates, "curriculum"))[:size]], kept
     if trainer.hold_out == "documents":
         if document_ends is None:
             raise InputError("trainer.hold_out=documents needs a text corpus, whose documents are known")
         documents = shuffled(np.arange(len(document_ends)), seed, "documents")
         tokens = np.cumsum(np.diff(document_ends, prepend=0)[documents])
         held = np.zeros(len(documents), bool)
-        held[documents[: np.searchsorted(tokens, size * rows.shape[1]) + 1]] = True
+        held[documents[: np.searchsorted(tokens, size * sequences.shape[1]) + 1]] = True
         first, last = (
-            np.searchsorted(document_ends, ids * rows.shape[1] + at, "right") for at in (0, rows.shape[1] - 1)
+            np.searchsorted(document_ends, ids * sequences.shape[1] + at, "right") for at in (0, sequences.shape[1] - 1)
         )
         before = np.concatenate([[0], np.cumsum(held)])
         touched = before[last + 1] - before[first]

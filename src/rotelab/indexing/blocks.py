@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from rotelab.data.sequences import SequenceSource
+from rotelab.data.sequences import Sequences, SequenceSource
 from rotelab.data.tokenized import TokenizedCorpus
 from rotelab.errors import require
 from rotelab.indexing.suffix_index import BLOCK_TOKENS, BOUNDARY, Blocks
@@ -32,15 +32,29 @@ def row_blocks(source: SequenceSource, ids: np.ndarray | None = None, end_id: in
     def blocks() -> Iterator[np.ndarray]:
         for chosen in _groups(source, ids):
             sequences = source.take(chosen)
+            lowest = sequences.tokens.min(initial=0)
+            require(lowest >= 0, f"token ids cannot be negative, but the sequences hold {lowest}")
+            sequences = without_masked(sequences)
             stops = sequences.offsets[1:]
             if leading_empty := np.count_nonzero(stops == 0):
                 yield np.full(leading_empty, BOUNDARY)
             for block, ends, _ in _stretches(sequences.tokens, stops):
-                require(block.min() >= 0, f"token ids cannot be negative, but the sequences hold {block.min()}")
                 block[block == end_id] = BOUNDARY
                 yield np.insert(block, ends, BOUNDARY)
 
     return blocks
+
+
+def without_masked(sequences: Sequences) -> Sequences:
+    """Leaves out masked tokens, which enter no count. A boundary stands for each run of them between two answers."""
+    if sequences.mask is None:
+        return sequences
+    masked, owner = sequences.masked, np.repeat(np.arange(len(sequences)), sequences.lengths)
+    counted = np.concatenate([[0], np.cumsum(~masked)])
+    between = (counted[1:] > counted[sequences.offsets[owner]]) & (counted[1:] < counted[sequences.offsets[owner + 1]])
+    kept = ~masked | (between & ~np.roll(masked, 1))
+    tokens = np.where(masked, BOUNDARY, sequences.tokens.astype(np.int64))[kept]
+    return Sequences.from_lengths(tokens, np.bincount(owner[kept], minlength=len(sequences)))
 
 
 def _groups(source: SequenceSource, ids: np.ndarray | None) -> Iterator[np.ndarray]:

@@ -94,14 +94,6 @@ def _agreeing(index: SuffixIndex, places: np.ndarray, direction: int) -> int:
     return LONGEST_PASSAGE
 
 
-def overlap(index: SuffixIndex, rows: np.ndarray, run: int) -> tuple[float, float]:
-    """The share of the rows' runs of `run` tokens that the index holds, and of rows with any such run."""
-    stride = max(1, rows.size // (1 << 18))
-    runs = np.lib.stride_tricks.sliding_window_view(rows, run, axis=1)[:, ::stride]
-    found = index.count_many(runs.reshape(-1, run)).reshape(len(rows), -1) > 0
-    return float(found.mean()), float(found.any(axis=1).mean())
-
-
 def repeats_earlier(index: SuffixIndex, rows: np.ndarray) -> np.ndarray:
     """Which of the indexed rows hold a run of tokens that an earlier row holds (Lee et al., 2022)."""
     run = min(SHARED_RUN, rows.shape[1] // 2)

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from rotelab.data.order import Ids, pick
 from rotelab.data.sequences import SequenceSource
 from rotelab.data.shuffle import priority
 from rotelab.indexing.ngrams import NgramCounter
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.progress import progress
 
+MOST_TRIES = 100
 # The least count in each quarter octave: bucket n holds c where 2^n <= c^4 < 2^(n+1). Some hold none.
 _EDGES = np.unique(np.ceil(2 ** (np.arange(4 * 48) / 4)).astype(np.int64))
 
@@ -33,6 +35,7 @@ class Windows:
         return self.tokens.shape[1]
 
     def last(self, length: int) -> "Windows":
+        """Keeps each window's last `length` tokens."""
         moved = {"offset": self.table["offset"] + self.length - length} if "offset" in self.table else {}
         return Windows(self.tokens[:, -length:], self.table.assign(**moved))
 
@@ -51,7 +54,7 @@ def first_in_each_bucket(pieces: Iterable[tuple[np.ndarray, np.ndarray]], rows: 
 
 
 def sample_duplicates(index: SuffixIndex, lengths: Sequence[int], rows: int, seed: int) -> list[Windows]:
-    """Distinct sequences, not positions, which would favour a bucket's more frequent strings."""
+    """Draws distinct windows for each bucket of counts. Drawing positions would favour the more frequent ones."""
     samples = []
     with progress("Sampling by duplicates", len(lengths)) as advance:
         for length in lengths:
@@ -64,29 +67,46 @@ def sample_duplicates(index: SuffixIndex, lengths: Sequence[int], rows: int, see
 
 
 def sample_positions(index: SuffixIndex, length: int, rows: int, seed: int, *, from_start: bool) -> Windows:
-    """Every window that lies within a document is equally likely."""
+    """Draws windows so that every one that lies within a document is equally likely."""
     starts = index.starts
     room = np.maximum(index.ends - starts - length + 1, 0)
     room = np.minimum(room, 1) if from_start else room
     before = np.cumsum(room) - room
-    drawn = _distinct_draws(int(room.sum()), rows, seed, f"windows of {length}")
+    drawn = distinct_draws(int(room.sum()), rows, seed, f"windows of {length}")
     document = np.searchsorted(before, drawn, side="right") - 1
     return windows_at(index, starts[document] + drawn - before[document], length)
 
 
-def sample_rows(
-    source: SequenceSource, pool: np.ndarray | int, length: int, rows: int, seed: int, *, from_start: bool
+def sample_sequences(
+    source: SequenceSource, pool: Ids, length: int, count: int, seed: int, *, from_start: bool
 ) -> Windows:
-    """One window from each of some rows. `pool` holds their ids, or is how many of the first rows to draw from."""
-    drawn = _distinct_draws(pool if isinstance(pool, int) else len(pool), rows, seed, "rows")
-    ids = np.sort(drawn if isinstance(pool, int) else pool[drawn])
-    room = 1 if from_start else source.shape[1] - length + 1
-    offset = (priority(ids, seed, f"offsets of {length}") % np.uint64(room)).astype(np.int64)
-    tokens = np.take_along_axis(source.take(ids).array, offset[:, None] + np.arange(length), axis=1)
-    return Windows(tokens, pd.DataFrame({"sequence": ids, "document": ids, "offset": offset}))
+    """Takes one window from each of `count` sequences in `pool`. A window holds no masked token.
+
+    Sequences that have no such window are passed over, until a hundred times as many have been tried.
+    """
+    parts, tried, found = [], 0, 0
+    while found < count and tried < min(len(pool), MOST_TRIES * count):
+        ids = pick(pool, distinct_draws(len(pool), tried + max(count, tried), seed, "rows")[tried:])
+        sequences, tried = source.take(ids), tried + len(ids)
+        owner, start = sequences.windows_of(length)
+        owner, start = (owner[start == 0], start[start == 0]) if from_start else (owner, start)
+        kept, firsts, room = (part[: count - found] for part in np.unique(owner, return_index=True, return_counts=True))
+        offset = start[
+            firsts + (priority(ids[kept], seed, f"offsets of {length}") % room.astype(np.uint64)).astype(int)
+        ]
+        parts.append(
+            (ids[kept], offset, sequences.tokens[(sequences.offsets[kept] + offset)[:, None] + np.arange(length)])
+        )
+        found += len(kept)
+    ids, offset, tokens = (np.concatenate(column) for column in zip(*parts, strict=True))
+    order = np.argsort(ids)
+    return Windows(
+        tokens[order], pd.DataFrame({"sequence": ids[order], "document": ids[order], "offset": offset[order]})
+    )
 
 
 def windows_at(index: SuffixIndex, positions: np.ndarray, length: int) -> Windows:
+    """The windows that start at these places of the index, with their counts."""
     positions = np.sort(positions)
     tokens = index.windows(positions, length).astype(np.uint32)
     document, offset = index.place(positions)
@@ -95,16 +115,14 @@ def windows_at(index: SuffixIndex, positions: np.ndarray, length: int) -> Window
 
 
 def sample_given(index: SuffixIndex, passages: np.ndarray) -> Windows:
-    """Those of the passages that the index holds."""
+    """Takes those of the passages that the index holds."""
     firsts = [places[0] for places in map(index.positions, passages) if len(places)]
     return windows_at(index, np.unique(firsts).astype(np.int64), passages.shape[1])
 
 
-def _distinct_draws(population: int, count: int, seed: int, stream: str) -> np.ndarray:
-    """The first distinct values of one endless stream, so a bigger sample contains the smaller."""
-    if count >= population:
-        return np.arange(population)
-    tries = count
+def distinct_draws(population: int, count: int, seed: int, stream: str) -> np.ndarray:
+    """Draws `count` distinct numbers below `population`, or all of them. A bigger draw begins with the smaller."""
+    count = tries = min(count, population)
     while True:
         drawn = pd.unique(priority(np.arange(tries := 2 * tries), seed, stream) % np.uint64(population))
         if len(drawn) >= count:

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-UPDATES = 143_000
+STEPS = 143_000
 WARMUP = 1430
 PEAK_LR = {
     **dict.fromkeys(("14m", "31m", "70m"), 1e-3),
@@ -39,18 +40,24 @@ class PythiaName:
 
 
 def parse_name(path: str) -> PythiaName | None:
-    """Recognises a Hub id, or a folder named after one."""
+    """Recognises one of EleutherAI's Hub ids, or a folder named after one."""
+    if not (path.lower().startswith("eleutherai/") or Path(path).expanduser().is_dir()):
+        return None
     match = re.search(r"(?:^|/)pythia-(\d[\d.]*[mb])(-deduped)?([^/]*)/?$", path.lower())
     return PythiaName(match[1], bool(match[2]), match[3]) if match else None
 
 
 def known_bad(path: str) -> set[int]:
+    """The steps of a Hub repository that are reported to hold wrong weights."""
     owner, _, name = path.lower().rpartition("/")
     return KNOWN_BAD.get(name, set()) if owner == "eleutherai" else set()
 
 
-def learning_rate(size: str, update: np.ndarray) -> np.ndarray:
-    """GPT-NeoX 1.0 aims its cosine at zero and clips it at a tenth, so the rate is flat from about 115,139."""
-    done = update - 1
-    cosine = np.maximum(0.1, (1 + np.cos(np.pi * (done - WARMUP) / UPDATES)) / 2)
+def learning_rate(size: str, step: np.ndarray) -> np.ndarray:
+    """The rate of each optimizer step.
+
+    GPT-NeoX 1.0 aims its cosine at zero and clips it at a tenth, so the rate is flat from about step 115,139.
+    """
+    done = step - 1
+    cosine = np.maximum(0.1, (1 + np.cos(np.pi * (done - WARMUP) / STEPS)) / 2)
     return PEAK_LR[size] * np.where(done <= WARMUP, done / WARMUP, cosine)

@@ -1,27 +1,22 @@
 """The whole config of each command."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Any
 
 from rotelab.errors import require, require_at_least, require_choice
 from rotelab.settings.corpus import CorpusConfig
-from rotelab.settings.decoding import DecodingConfig
 from rotelab.settings.estimator import EstimatorConfig
+from rotelab.settings.extraction import ExtractionConfig
+from rotelab.settings.influence import SolverConfig
 from rotelab.settings.model import ModelConfig
+from rotelab.settings.outcome import OutcomeConfig
 from rotelab.settings.sampler import SamplerConfig
 from rotelab.settings.scoring import ScoringConfig
+from rotelab.settings.seeds import SeedsConfig
 from rotelab.settings.tracker import TrackerConfig
 from rotelab.settings.trainer import TrainerConfig
-
-
-@dataclass
-class SeedsConfig:
-    """Each follows `seed` unless it is set. Equal values still give unrelated streams."""
-
-    weights: int = 0
-    order: int = 0
-    sample: int = 0
-    bootstrap: int = 0
+from rotelab.settings.unused import refuse_unused
 
 
 @dataclass
@@ -46,9 +41,16 @@ class TrainConfig(CommandConfig):
 
 
 @dataclass
-class ProfileConfig(TrainConfig):
+class RunConfig(TrainConfig):
+    run: str | None = None
+    """What `rotelab train` or a recorder wrote. It stands for the model and the corpus."""
+
+
+@dataclass
+class ProfileConfig(RunConfig):
     sampler: SamplerConfig = field(default_factory=SamplerConfig)
     scoring: ScoringConfig = field(default_factory=ScoringConfig)
+    outcome: OutcomeConfig = field(default_factory=OutcomeConfig)
     estimator: EstimatorConfig = field(default_factory=EstimatorConfig)
 
 
@@ -67,6 +69,13 @@ class ScoreConfig(ProfileConfig):
         require(0 <= self.shard < self.shards, f"shard must be from 0 to shards - 1 = {self.shards - 1}")
         require(self.step is None or self.shards == 1, "give step= or shards=, not both")
 
+    def share_of(self, steps: list[int]) -> list[int]:
+        """Those of a run's steps that this job scores."""
+        share = steps[self.shard :: self.shards] if self.step is None else [self.step]
+        require(share, f"shard {self.shard} is empty: there are only {len(steps)} checkpoints")
+        require(share[0] in steps, f"step={self.step} is not one of the run's checkpoints")
+        return share
+
 
 @dataclass
 class PlanConfig(ProfileConfig):
@@ -84,7 +93,7 @@ class PlanConfig(ProfileConfig):
 
 @dataclass
 class ValidateConfig(ProfileConfig):
-    """The sampled rows are the ones that each twin swaps out."""
+    """The sampled sequences are the ones that each twin swaps out."""
 
     repeats: int = 8
     """Runs, each with its twin. Repeat r adds 1,000 r to every seed."""
@@ -96,23 +105,17 @@ class ValidateConfig(ProfileConfig):
     def __post_init__(self) -> None:
         require_at_least("repeats", self.repeats, 1)
         require_at_least("repeat", self.repeat, 0)
+        require(
+            self.estimator.method not in ("diff", "efficient", "adjusted"),
+            f"estimator={self.estimator.method} would be ignored: validate tries every built-in estimator",
+        )
 
 
 @dataclass
-class InfluenceConfig(ProfileConfig):
-    damping: float = 0.01
-    """Added to the Hessian's diagonal."""
-    curvature_rows: int = 128
-    """Trained rows that the Hessian is taken over."""
-    iterations: int = 40
-    """The most steps of conjugate gradients in one solve."""
-    together: int = 100
-    """Sequences that share a solve, under random signs. 1 is exact, and more adds noise but no bias."""
-
-    def __post_init__(self) -> None:
-        require(self.damping > 0, f"damping must be above 0, not {self.damping}")
-        for name in ("curvature_rows", "iterations", "together"):
-            require_at_least(name, getattr(self, name), 1)
+class InfluenceConfig(SolverConfig, ProfileConfig):
+    @property
+    def solver(self) -> SolverConfig:
+        return SolverConfig(**{field.name: getattr(self, field.name) for field in fields(SolverConfig)})
 
 
 @dataclass
@@ -143,34 +146,8 @@ class EstimateConfig(CommandConfig):
 
 
 @dataclass
-class ExtractConfig(TrainConfig):
-    sampler: SamplerConfig = field(default_factory=SamplerConfig)
-    suffix: int | None = None
-    """Tokens that must come back. None: 50, or a quarter of a toy's row."""
-    contexts: list[int] | None = None
-    """Lengths of prompt to try. None: see docs/extraction.md."""
-    fixed: str | None = None
-    """What prompts of different lengths share: their start, or their suffix. None: suffix for a toy, else start."""
-    checkpoints: Any = None
-    """None: the final model. Or all, or steps as `model.steps` takes them."""
-    others: list[str] = field(default_factory=list)
-    """More models that were trained on this corpus, for the size law: toy sizes, Hub ids or folders."""
-    control: str = "auto"
-    """A model that never saw the corpus, or none. auto: for a toy, its like trained on the rows left over."""
-    index: str | None = None
-    """What `rotelab index` made of this corpus. A text corpus is indexed without being asked."""
-    variants: list[str] = field(default_factory=list)
-    """Looser kinds of extraction to add: beam, anywhere, near and sampling."""
-    decoding: DecodingConfig = field(default_factory=DecodingConfig)
-    scoring: ScoringConfig = field(default_factory=ScoringConfig)
-
-    def __post_init__(self) -> None:
-        require_at_least("suffix", self.suffix, 1)
-        require_at_least("each of contexts", None if self.contexts is None else min(self.contexts, default=0), 1)
-        require_choice("fixed", self.fixed or "start", ("start", "suffix"))
-        for variant in self.variants:
-            require_choice("each of variants", variant, ("beam", "anywhere", "near", "sampling"))
-        require(self.scoring.precision == "float32", "one changed token changes a verdict, so extract needs float32")
+class ExtractConfig(ExtractionConfig, RunConfig):
+    """A run, and what to try on it."""
 
 
 @dataclass
@@ -235,22 +212,46 @@ class UpkeepConfig(CommandConfig):
         require(self.prune or not self.unused_days, "unused_days needs prune=all, or a kind of entry")
 
 
+# The keys that each study reads, by the name of its argument.
+STUDIES = {
+    "counterfactual": {"pairs": "pairs", "count": "sampler.rows", "scoring": "scoring"},
+    "canary": {"digits": "digits", "canaries": "canaries", "levels": "corpus.copies", "scoring": "scoring"},
+    "relation": {"suffix": "suffix", "count": "sampler.rows", "scoring": "scoring"},
+    "masked": {"share": "masked", "lengths": "sampler.lengths", "count": "sampler.rows"},
+}
+
+
 @dataclass
-class StudyConfig(ExtractConfig):
+class StudyConfig(TrainConfig):
     study: str | None = None
     """counterfactual, canary, relation or masked. Each has an experiment of its name."""
+    sampler: SamplerConfig = field(default_factory=SamplerConfig)
+    scoring: ScoringConfig = field(default_factory=ScoringConfig)
     pairs: int = 6
-    """counterfactual: pairs of models, which split one pool of rows between them."""
+    """counterfactual: pairs of models, which split one pool of sequences between them."""
     digits: int = 4
     """canary: digits in a secret. `canaries` of them are planted for each of `corpus.copies`, and as many not."""
     canaries: int = 6
+    suffix: int | None = None
+    """relation: tokens that must come back. None: a sixth of a passage."""
     masked: float = 0.15
     """masked: the share of tokens that are hidden."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        require_choice("study", self.study, ("counterfactual", "canary", "relation", "masked"))
+        require_choice("study", self.study, STUDIES)
         require_at_least("pairs", self.pairs, 2)
         require_at_least("canaries", self.canaries, 2)
+        require_at_least("suffix", self.suffix, 1)
         require(1 <= self.digits <= 5, f"digits must be from 1 to 5, not {self.digits}")
         require(0 < self.masked < 1, f"masked is a share between 0 and 1, not {self.masked}")
+        read, why = set(STUDIES[str(self.study)].values()), f"study={self.study} does not read it"
+        refuse_unused("", self, {"pairs", "digits", "canaries", "suffix", "masked", "scoring"} - read, why)
+        refuse_unused("scoring", self.scoring, ["outcomes"], why)
+        require(self.sampler.name == "auto", f"sampler={self.sampler.name} would be ignored: a study has its own")
+        unread = [key for key in ("rows", "lengths", "from_start") if f"sampler.{key}" not in read]
+        refuse_unused("sampler", self.sampler, unread, why)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments of the study's function."""
+        return {name: attrgetter(key)(self) for name, key in STUDIES[str(self.study)].items()}

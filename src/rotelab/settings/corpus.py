@@ -1,9 +1,11 @@
-"""The `corpus` group: where rows of tokens, and perhaps their training order, come from."""
+"""The `corpus` group: where sequences of tokens, and perhaps their training order, come from."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from rotelab.errors import require, require_at_least
 from rotelab.settings.trainer import MAX_EXPOSURES
+from rotelab.settings.unused import refuse_unused
 
 BYTE_ALPHABET = 257  # Every byte, and the end-of-document token.
 MAX_VOCABULARY = 1 << 20
@@ -13,14 +15,16 @@ MAX_VOCABULARY = 1 << 20
 class CorpusConfig:
     name: str = "???"
     path: str | None = None
+    tokenizer: str | None = None
+    """A Hub id or a folder. None: the model's own, or for a toy on text a byte-level BPE trained on the corpus."""
     planted: int = 0
-    """Passages, each three quarters of a row, to write into a toy's rows: this many for each of `copies`."""
+    """Passages, each three quarters of a sequence, to write into a toy's: this many for each of `copies`."""
     copies: list[int] = field(default_factory=lambda: [1, 2, 4, 8, 16, 32, 64, 128, 256])
 
     def __post_init__(self) -> None:
         require_at_least("corpus.planted", self.planted, 0)
         require_at_least("each of corpus.copies", min(self.copies, default=0), 1)
-        require(self.planted * sum(self.copies) <= MAX_EXPOSURES, f"corpus.planted is past {MAX_EXPOSURES:,} rows")
+        require(self.planted * sum(self.copies) <= MAX_EXPOSURES, f"corpus.planted is past {MAX_EXPOSURES:,} sequences")
 
     @property
     def planted_copies(self) -> list[int]:
@@ -35,12 +39,10 @@ class TextCorpusConfig(CorpusConfig):
     """The column that holds the text, in anything but a .txt file."""
     max_documents: int | None = None
     """Read only the first so many."""
-    tokenizer: str | None = None
-    """A Hub id or a folder. None: a byte-level BPE trained on the corpus."""
     vocabulary: int = 1024
     """Size of the trained BPE."""
     length: int = 64
-    """Tokens in a row."""
+    """Tokens in a sequence."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +52,8 @@ class TextCorpusConfig(CorpusConfig):
         require_at_least("corpus.vocabulary", self.vocabulary, BYTE_ALPHABET)
         require(self.vocabulary <= MAX_VOCABULARY, f"corpus.vocabulary is past the limit of {MAX_VOCABULARY:,}")
         require_at_least("corpus.length", self.length, 2)
+        if self.tokenizer:
+            refuse_unused("corpus", self, ["vocabulary"], "corpus.tokenizer has its own")
 
 
 @dataclass
@@ -61,18 +65,16 @@ class HubCorpusConfig(TextCorpusConfig):
 
 @dataclass
 class OrderedCorpusConfig(CorpusConfig):
-    """Rows that are already tokens, stored in the order in which they were trained on."""
+    """Sequences that are already tokens."""
 
     batch_size: int | None = None
-    """Rows in one update."""
+    """Sequences in one optimizer step, where the file is in training order."""
     validation: str | None = None
     """Text from outside the training data: files, or a data set on the Hub. It gives a second estimate."""
     validation_split: str | None = None
     """None: the data set's only split, or else the one named validation."""
     column: str = "text"
     """The column that holds the validation text."""
-    tokenizer: str | None = None
-    """Tokenises the validation text. None: the model's own."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,24 +83,32 @@ class OrderedCorpusConfig(CorpusConfig):
 
 @dataclass
 class TokenCorpusConfig(OrderedCorpusConfig):
-    """`path` is a .npy of rows, or a Megatron .bin/.idx pair."""
+    """`path` is a .npy, bare ids, a Megatron pair, or Parquet, JSONL or a saved data set with `input_ids`."""
 
     order: str | None = None
-    """A table with the columns step and sequence, in place of the file's own order."""
+    """A table with the columns step and sequence, or sequential if the file is in training order."""
     held_out: str | None = None
-    """A .npy of never-trained rows, or of their row numbers, in place of the rows that training left over."""
+    """Never-trained sequences, or a .npy of their numbers, in place of those that training left over."""
+    dtype: str | None = None
+    """The type of bare ids, such as uint16."""
+    length: int | None = None
+    """Cuts a stream of ids, or Megatron's documents, into sequences of this many tokens."""
+    padding: Any = "auto"
+    """For sequences without a mask: the id that pads them, none, or auto to go by the model's config."""
+    keep_end: bool = False
+    """With an id in `padding`: the first of a closing run is the sequence's real end token."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.path, "corpus=tokens needs corpus.path=, a .npy of rows or a Megatron .bin/.idx")
+        require_at_least("corpus.length", self.length, 2)
 
 
 @dataclass
 class PileCorpusConfig(OrderedCorpusConfig):
-    """Pythia's pre-shuffled Pile. `path` is a folder with its shards. None: read rows from the Hub."""
+    """Pythia's pre-shuffled Pile. `path` is a folder with its shards. None: read sequences from the Hub."""
 
     batch_size: int | None = 1024
     deduped: bool | None = None
     """None: whichever the model was trained on."""
     paper_sample: bool = False
-    """Take Lesci et al.'s published rows, validation rows included, and draw no sample."""
+    """Take Lesci et al.'s published sequences, validation ones included, and draw no sample."""

@@ -33,13 +33,15 @@ class ToyConfig(ModelConfig):
 @dataclass
 class ReleasedConfig(ModelConfig):
     steps: Any = None
-    """Checkpoints to use: a step, a list, or FIRST:LAST:EVERY with LAST included. None: all."""
+    """Checkpoints to use: a step, a list, or FIRST:LAST:EVERY with LAST included; or final. None: all."""
     skip: Any = None
     """Checkpoints to leave out, written in the same way, or known_bad."""
 
 
 @dataclass
 class PythiaConfig(ReleasedConfig):
+    """One of EleutherAI's suite, on the Hub."""
+
     size: str = "70m"
     deduped: bool = False
 
@@ -49,13 +51,14 @@ class PythiaConfig(ReleasedConfig):
 
     @property
     def path(self) -> str:
-        return f"EleutherAI/pythia-{self.size}{'-deduped' * self.deduped}"
+        return f"EleutherAI/pythia-{self.size}{'-deduped' if self.deduped else ''}"
 
 
 @dataclass
 class PretrainedConfig(ReleasedConfig):
+    """Anybody's checkpoints."""
+
     path: str = ""
     """A Hub id with step branches, or a folder of step{N} or checkpoint-{N} subfolders."""
-
-    def __post_init__(self) -> None:
-        require(self.path, "model=hf needs model.path=, a Hub id or a folder")
+    base: str | None = None
+    """The model that training began from, as step 0: a Hub id or a folder."""

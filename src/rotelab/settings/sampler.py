@@ -1,6 +1,7 @@
-"""The `sampler` group: which rows are measured."""
+"""The `sampler` group: which sequences are measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from rotelab.errors import require_at_least
 
@@ -12,12 +13,14 @@ class SamplerConfig:
 
 @dataclass
 class CohortsConfig(SamplerConfig):
+    """Sequences of each cohort, and controls, for a profile."""
+
     rows: int = 200
-    """Rows in each cohort. A smaller cohort is taken whole."""
+    """Sequences in each cohort. A smaller cohort is taken whole."""
     held_out: int = 2000
-    """Never-trained rows, and as many validation rows if there are any."""
+    """Never-trained sequences, and as many validation sequences if there are any."""
     batches: int | None = None
-    """The most batches that a cohort's rows may come from. None: as many as possible."""
+    """The most batches that a cohort's sequences may come from. None: as many as possible."""
     leads: int | None = None
     """Score a cohort only from this many checkpoints before its base. None: at every checkpoint."""
 
@@ -30,14 +33,14 @@ class CohortsConfig(SamplerConfig):
 
 @dataclass
 class WindowsConfig(SamplerConfig):
-    """uniform, duplicates, or auto: a toy's planted passages, duplicates for other toys and Carlini, else uniform."""
+    """uniform, duplicates, answers or auto, for extraction. docs/extraction.md says what auto chooses."""
 
     rows: int | None = None
     """Sequences of each length, and with duplicates, of each quarter octave too. None: 1,000, or a toy's 32."""
     lengths: list[int] | None = None
     """Tokens in a sequence, prompt and suffix together. None: the paper's, as far as the corpus allows."""
     from_start: bool = False
-    """With uniform, take each row's or document's first tokens, and not a window at a random place."""
+    """With uniform, take each sequence's or document's first tokens, and not a window at a random place."""
 
     def __post_init__(self) -> None:
         require_at_least("sampler.rows", self.rows, 1)
@@ -46,3 +49,13 @@ class WindowsConfig(SamplerConfig):
     @property
     def size(self) -> int:
         return self.rows or 1000
+
+
+@dataclass
+class CustomSamplerConfig(SamplerConfig):
+    """A user's choice of the sequences that a profile scores."""
+
+    _target_: str | None = None
+    """A function such as my_package.my_function, from the run and a seed to sequence numbers."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Its keyword arguments."""

@@ -13,31 +13,31 @@ class TrainerConfig:
     accelerator: str = "auto"
     """auto, cpu, cuda or mps. It governs training, scoring and extraction."""
     steps: int = 600
-    """Updates in all."""
+    """Optimizer steps in all."""
     batch_size: int = 16
-    """Rows in one update."""
+    """Sequences in one optimizer step."""
     epochs: int = 1
-    """Times that each row is seen. The updates are shared out among the epochs."""
+    """Times that each sequence is seen. The steps are shared out among the epochs."""
     held_out: int = 2000
-    """The fewest rows that training must leave unseen. Every unseen row joins the held-out pool."""
+    """The fewest sequences that training must leave unseen. Every unseen one joins the held-out pool."""
     order: str = "shuffled"
     """shuffled. Or, to break DiD's assumptions: sorted (as in the corpus) or curriculum (common tokens first)."""
     hold_out: str = "rows"
-    """rows, at random. Or, to break them: documents (whole ones) or rare (rows rich in rare tokens)."""
+    """rows, at random. Or, to break them: documents (whole ones) or rare (sequences rich in rare tokens)."""
     leak: float = 0.0
-    """To break them: the share of held-out rows that are copies of trained rows."""
+    """To break them: the share of held-out sequences that are copies of trained ones."""
     twice: bool = False
-    """To break them: every trained row has a copy, under another id, at a random place in the order."""
+    """To break them: every trained sequence has a copy, under another id, at a random place in the order."""
     checkpoint_every: int = 50
-    """Updates between checkpoints. Step 0 and the last step are always kept."""
+    """Steps between checkpoints. Step 0 and the last step are always kept."""
     lr: float = 3e-3
     """Peak learning rate of AdamW."""
     schedule: str = "cosine"
     """After the warm-up: cosine, constant or wsd (warm-up, stable, decay)."""
     warmup: float = 0.05
-    """Share of the updates over which the rate rises to its peak."""
+    """Share of the steps over which the rate rises to its peak."""
     decay: float = 0.2
-    """Share of the updates over which wsd falls."""
+    """Share of the steps over which wsd falls."""
     final_lr: float = 0.1
     """Where cosine and wsd end, as a share of the peak."""
     weight_decay: float = 0.1
@@ -58,7 +58,7 @@ class TrainerConfig:
             require(0 <= share <= 1, f"trainer.{name} is a share from 0 to 1, not {share}")
         require(
             self.steps * self.batch_size <= MAX_EXPOSURES,
-            f"trainer.steps times trainer.batch_size is past the limit of {MAX_EXPOSURES:,} rows",
+            f"trainer.steps times trainer.batch_size is past the limit of {MAX_EXPOSURES:,} sequences",
         )
         require(0 < self.lr < math.inf, f"trainer.lr must be above 0, not {self.lr}")
         require(
@@ -75,17 +75,17 @@ class TrainerConfig:
         return [*range(0, self.steps, self.checkpoint_every), self.steps]
 
     @property
-    def epoch_rows(self) -> int:
+    def epoch_size(self) -> int:
         return self.steps // self.epochs * self.batch_size
 
-    def learning_rate(self, update: int) -> float:
-        """The rate that update number `update`, counted from 1, is made with."""
+    def learning_rate(self, step: int) -> float:
+        """The rate of an optimizer step, counted from 1."""
         rising = round(self.warmup * self.steps)
-        if update <= rising:
-            return self.lr * update / rising
+        if step <= rising:
+            return self.lr * step / rising
         height = 1.0
         if self.schedule == "cosine":
-            height = (1 + math.cos(math.pi * (update - rising) / (self.steps - rising))) / 2
+            height = (1 + math.cos(math.pi * (step - rising) / (self.steps - rising))) / 2
         elif self.schedule == "wsd" and (falling := round(self.decay * self.steps)):
-            height = min(1, (self.steps - update) / falling)
+            height = min(1, (self.steps - step) / falling)
         return self.lr * (self.final_lr + (1 - self.final_lr) * height)

@@ -87,7 +87,7 @@ class Cache:
     root: Path
 
     @classmethod
-    def at(cls, folder: str | None) -> "Cache":
+    def at(cls, folder: str | Path | None) -> "Cache":
         """Opens this folder, or else the user's default one."""
         return cls(Path(folder or platformdirs.user_cache_dir("rotelab")).expanduser().resolve())
 

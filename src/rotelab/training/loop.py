@@ -1,4 +1,4 @@
-"""Runs Lightning over a training spec: logs each batch as it is consumed, saves checkpoints, and resumes."""
+"""Runs Lightning over a training spec: with the recorder that users have, and an exact resume."""
 
 import logging
 import math
@@ -8,25 +8,29 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import lightning.pytorch as lightning
 import numpy as np
-import pandas as pd
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from rotelab.data.order import LoggedOrder, order_table
+from rotelab.data.order import LoggedOrder
 from rotelab.data.sequences import SequenceSource
 from rotelab.environment import kept_environment, logging_level
 from rotelab.errors import require
 from rotelab.progress import Advance, progress
 from rotelab.scoring.loading import device_for, quieten_transformers
-from rotelab.storage.cache import atomic, write_json
+from rotelab.storage.cache import write_json
 from rotelab.storage.limits import require_disk, require_memory
+from rotelab.training import layout
+from rotelab.training.lightning_recorder import LightningRecorder
 from rotelab.training.module import LanguageModel, initial_model, toy_config
+from rotelab.training.order_log import read_log
 from rotelab.training.resume import RESUME, checkpoint_digest, load_resume_state, save_resume_state
 from rotelab.training.spec import Observer, TrainingSpec
 
@@ -48,31 +52,24 @@ class _Batches:
             yield {"tokens": torch.from_numpy(self.sequences.take(batch).array.astype(np.int64)), "sequences": batch}
 
 
-@dataclass
-class _Log:
-    threads: int
-    sequences: list[list[int]] = field(default_factory=list)
-    history: list[tuple[int, float, float]] = field(default_factory=list)
-    checkpoints: dict[int, str] = field(default_factory=dict)  # The digest of each one saved so far.
+class _Resumable(lightning.Callback):
+    """Reports each step, and saves what a resume needs once the recorder has saved a checkpoint."""
 
-
-class _Recorder(lightning.Callback):
-    def __init__(self, spec: TrainingSpec, folder: Path, record: _Log, observe: Observer, advance: Advance) -> None:
-        self.spec, self.folder, self.record = spec, folder, record
-        self.observe, self.advance = observe, advance
-        self.steps = set(spec.trainer.checkpoint_steps)
+    def __init__(
+        self, folder: Path, log: dict[str, Any], steps: list[int], observe: Observer, advance: Advance
+    ) -> None:
+        self.folder, self.kept, self.steps, self.observe, self.advance = folder, log, steps, observe, advance
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
-        step, loss = len(self.record.history) + 1, outputs["loss"].item()
+        step, loss = module.done + trainer.global_step, outputs["loss"].item()
         require(math.isfinite(loss), f"the training loss is not finite at step {step}: lower trainer.lr")
-        self.record.sequences.append(outputs["sequences"].tolist())
-        self.record.history.append((step, loss, outputs["lr"]))
-        self.observe(*self.record.history[-1])
+        self.observe(step, loss, outputs["lr"])
         self.advance(1)
-        if step in self.steps:
-            self.record.checkpoints[step] = _save_checkpoint(module.model, self.spec, self.folder, step)
+        if step in self.steps[:-1]:
+            digests = self.kept["checkpoints"]
+            digests |= {at: checkpoint_digest(self.folder, at) for at in self.steps if at <= step and at not in digests}
             state = {"model": module.model.state_dict(), "optimizer": module.optimizer.state_dict()}
-            save_resume_state(self.folder, {**state, "log": vars(self.record)})
+            save_resume_state(self.folder, {**state, "log": self.kept})
 
 
 @kept_environment()
@@ -82,26 +79,25 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
     device = device_for(spec.trainer.accelerator)
     _require_room(spec, folder, device)
     end_id = spec.tokenizer.end_id if spec.tokenizer else None
-    config = toy_config(spec.model, spec.vocabulary, spec.rows.shape[1], end_id)
-    config.rotelab_order = LoggedOrder(order_table(spec.batches), 0).digest
+    config = toy_config(spec.model, spec.vocabulary, spec.sequences.shape[1], end_id)
+    config.rotelab_order = LoggedOrder.from_batches(spec.batches, 0).digest
     model = initial_model(config, spec.seed)
     halved = device.type == "cpu" and spec.model.width <= HALVED_WIDTH
 
-    for draft in list(folder.rglob(".draft-*")):
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
-    if state := load_resume_state(folder, spec.trainer.checkpoint_steps):
-        model.load_state_dict(state["model"])
-        log, optimizer_state = _Log(**state["log"]), state["optimizer"]
-    else:
-        log = _Log(threads=1 if halved else torch.get_num_threads())
-        optimizer_state = None
-        log.checkpoints[0] = _save_checkpoint(model, spec, folder, 0)
-    for entry in log.history:
-        observe(*entry)
-
-    done = len(log.history)
+    log, optimizer_state = _take_up(spec, folder, model, observe)
+    done, log["threads"] = (
+        max(log["checkpoints"], default=0),
+        log.get("threads", 1 if halved else torch.get_num_threads()),
+    )
+    recorder = LightningRecorder(
+        folder,
+        save_every=spec.trainer.checkpoint_every,
+        read_batch=itemgetter("sequences"),
+        tokenizer=spec.tokenizer and SimpleNamespace(save_pretrained=spec.tokenizer.save),
+    )
+    recorder.earlier_steps = done
     with (
-        _repeatable(log.threads),
+        _repeatable(log["threads"]),
         progress("Training", len(spec.batches) - done) as advance,
         ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as helper,
     ):
@@ -111,38 +107,42 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
             plugins=[LightningEnvironment()],  # Under SLURM, Lightning would take over the requeue signal.
             max_epochs=1,
             gradient_clip_val=spec.trainer.clip or None,
-            callbacks=[_Recorder(spec, folder, log, observe, advance)],
+            callbacks=[recorder, _Resumable(folder, log, spec.trainer.checkpoint_steps, observe, advance)],
             barebones=True,
         )
         module = LanguageModel(model, spec.trainer, done, optimizer_state, helper if halved else None)
-        trainer.fit(module, _Batches(spec.rows, spec.batches[done:]))
+        trainer.fit(module, _Batches(spec.sequences, spec.batches[done:]))
 
-    order_table(np.array(log.sequences)).to_parquet(folder / "order.parquet")
-    pd.DataFrame(log.history, columns=["step", "loss", "lr"]).to_parquet(folder / "training.parquet")
-    write_json(
-        folder / "environment.json",
-        {"device": device.type, "threads": log.threads, "torch": torch.__version__},
-    )
-    (folder / RESUME).unlink()
-    return len(log.history) - done
+    environment = {"device": device.type, "threads": log["threads"], "torch": torch.__version__}
+    write_json(folder / "environment.json", environment)
+    for name in (RESUME, layout.MARK):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / layout.LOG)
+    return len(spec.batches) - done
+
+
+def _take_up(spec: TrainingSpec, folder: Path, model: Any, observe: Observer) -> tuple[dict[str, Any], Any]:
+    """Loads the weights that a killed job left, and returns its log and optimizer state. Or else empties the folder."""
+    for draft in list(folder.rglob(".draft-*")):
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+    state, history = load_resume_state(folder), read_log(folder / layout.LOG).history
+    if state is None or not 0 < max(state["log"]["checkpoints"]) <= len(history):
+        shutil.rmtree(folder)
+        return {"checkpoints": {}}, None
+    model.load_state_dict(state["model"])
+    for step in history.head(max(state["log"]["checkpoints"])).itertuples(index=False):
+        observe(*step)
+    return state["log"], state["optimizer"]
 
 
 def _require_room(spec: TrainingSpec, folder: Path, device: torch.device) -> None:
-    toy, tokens = spec.model, spec.trainer.batch_size * spec.rows.shape[1]
+    toy, tokens = spec.model, spec.trainer.batch_size * spec.sequences.shape[1]
     weights = 4 * toy.width * (12 * toy.width * toy.layers + 2 * spec.vocabulary)
     activations = 4 * tokens * (3 * spec.vocabulary + 16 * toy.width * toy.layers)
     memory = 4 * weights + activations if device.type == "cpu" else weights
     require_memory(memory, "training", "choose a smaller model, trainer.batch_size or corpus.length")
     left = len(spec.trainer.checkpoint_steps) - len(list(folder.glob("checkpoints/step*")))
     require_disk(folder, (left + 3) * weights, f"keeping {left:,} checkpoints")
-
-
-def _save_checkpoint(model: Any, spec: TrainingSpec, folder: Path, step: int) -> str:
-    with atomic(folder / "checkpoints" / f"step{step}") as draft:
-        model.save_pretrained(draft)
-        if spec.tokenizer:
-            spec.tokenizer.save(draft)
-    return checkpoint_digest(folder, step)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ def save_resume_state(folder: Path, state: dict[str, Any]) -> None:
         draft.write_bytes(content.getbuffer())
 
 
-def load_resume_state(folder: Path, checkpoint_steps: Iterable[int]) -> dict[str, Any] | None:
+def load_resume_state(folder: Path) -> dict[str, Any] | None:
     """Returns the saved state, or None if it or an earlier checkpoint is missing or damaged.
 
     Training is repeatable, so the run then starts again and ends with the same weights.
@@ -31,11 +30,11 @@ def load_resume_state(folder: Path, checkpoint_steps: Iterable[int]) -> dict[str
             if archive.testzip():  # torch does not look at the checksums that it writes.
                 return None
         state = torch.load(folder / RESUME, map_location="cpu", weights_only=True)
-        done, digests = len(state["log"]["history"]), state["log"].get("checkpoints", {})
-        present = {step: checkpoint_digest(folder, step) for step in (0, *checkpoint_steps) if step <= done}
+        digests = state["log"]["checkpoints"]
+        present = {step: checkpoint_digest(folder, step) for step in digests}
     except Exception:  # A damaged archive fails in many ways.
         return None
-    return state if digests.items() <= present.items() else None
+    return state if digests == present else None
 
 
 def checkpoint_digest(folder: Path, step: int) -> str:

@@ -1,0 +1,5 @@
+defaults:
+  - /WindowsSchema@_here_
+  - _self_
+
+name: answers

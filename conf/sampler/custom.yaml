@@ -1,0 +1,5 @@
+defaults:
+  - /CustomSamplerSchema@_here_
+  - _self_
+
+name: custom

@@ -1,0 +1,50 @@
+"""Comparisons of results, in memory or in folders."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rotelab.comparison import compare_runs
+from rotelab.errors import require
+from rotelab.report.comparison import describe_comparison
+from rotelab.report.result import Result
+from rotelab.settings.seeds import SeedsConfig
+from rotelab.settings.tracker import TrackerConfig
+from rotelab.storage.finished import FinishedRun, find_folders, open_runs
+from rotelab.storage.folders import plain
+
+
+def compare(runs: Any, *, outcome: str = "loglik", baseline: str | None = None, seed: int = 0) -> Result:
+    """Compares finished runs of `profile`, `estimate` or `extract`, as `rotelab compare` does.
+
+    Args:
+        runs: A glob of folders, a list of results and folders, or a dict of results by name.
+        outcome: The column of the panels to compare.
+        baseline: What differences are taken from: a run's name or folder, or a setting's value. None: the first.
+        seed: Seeds the draws behind the bands.
+
+    Returns:
+        A result with `.differences`, `.fits`, `.correlations` and `.findings`, as far as the runs allow.
+
+    Example:
+        >>> rotelab.compare([rotelab.profile(rotelab.make_run(size)) for size in ("toy-xs", "toy-s", "toy-m")]).fits
+    """
+    given = [runs] if isinstance(runs, str | Path | Result) else runs
+    require(isinstance(given, Iterable), "compare takes a glob of folders, or a list of results and folders")
+    if not isinstance(given, Mapping):
+        listed = list(given)
+        given = {f"run {at + 1:0{len(str(len(listed)))}}": run for at, run in enumerate(listed)}
+    finished: list[FinishedRun] = []
+    notes: list[str] = []
+    for name, run in given.items():
+        if isinstance(run, Result):
+            summary = {"command": run.config.get("command"), "name": str(name), "assumptions": run.assumptions}
+            summary |= {"metrics": run.metrics, "provenance": plain(run.provenance)}
+            finished.append(FinishedRun(str(name), run.config, summary, run.tables))
+        else:
+            require(isinstance(run, str | Path), f"compare takes results and folders, not {run!r:.40}")
+            opened, left_out = open_runs(find_folders(str(run)))
+            finished, notes = finished + opened, notes + left_out
+    common = {"command": "compare", "seed": seed, "seeds": vars(SeedsConfig().plus(seed))}
+    config = common | {"tracker": vars(TrackerConfig(mode="none")), "outcome": outcome, "baseline": baseline}
+    return Result(notes=notes, config=config) + describe_comparison(compare_runs(finished, outcome, seed, baseline))

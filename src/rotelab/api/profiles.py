@@ -1,0 +1,161 @@
+"""Memorisation profiles: of a run or a table of scores, and against the retrained truth."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rotelab.api.calls import prepared_run, settings_record
+from rotelab.errors import InputError, require, require_at_least
+from rotelab.plugins import import_target
+from rotelab.profiling.influence import influence_of
+from rotelab.profiling.options import ProfileOptions
+from rotelab.profiling.panel import score_panel
+from rotelab.profiling.profile import profile_run
+from rotelab.profiling.retraining import validate_run
+from rotelab.profiling.sample import draw_sample
+from rotelab.report.exposures import describe_exposures, describe_overlap
+from rotelab.report.influence import describe_influence
+from rotelab.report.profile import describe_panel
+from rotelab.report.result import Result
+from rotelab.report.runs import describe_run, describe_scoring
+from rotelab.report.training import describe_scores
+from rotelab.report.validation import describe_validation
+from rotelab.runs.run import TrainingRun
+from rotelab.runs.toy import train
+from rotelab.settings.influence import SolverConfig
+from rotelab.settings.presets import group_settings
+from rotelab.settings.sampler import CohortsConfig, CustomSamplerConfig
+from rotelab.training.spec import Observer
+
+
+def profile(
+    run: TrainingRun | None = None,
+    cache: str | Path | None = None,
+    *,
+    sampler: Any = None,
+    estimator: Any = None,
+    outcomes: Any = None,
+    scoring: Any = None,
+    seed: int | None = None,
+    on_step: Observer | None = None,
+) -> Result:
+    """Scores a sample at each checkpoint, and estimates the memorisation profile, as `rotelab profile` does.
+
+    Args:
+        run: From `rotelab.open_run` or `rotelab.make_run`. A toy is trained first. None: the default toy.
+        cache: The cache's folder. None: the run's.
+        sampler: A dict of that group's keys, or a function from the run and a seed to sequence numbers.
+        estimator: "did", "diff" or another option, a dict of that group's keys, or a function from a panel to a
+            table of `cohort, step, effect, se`.
+        outcomes: What to measure: built-in names, functions or `rotelab.Outcome`s. None: the four built-in ones.
+        scoring: A dict with `precision` and `batch_size`.
+        seed: Seeds the sample and the band. None: the run's.
+        on_step: Hears of each optimizer step of a toy's training: its number, loss and learning rate.
+
+    Returns:
+        A result with `.panel`, `.cells`, `.aggregates`, `.diagnostics` and `.findings`.
+
+    Example:
+        >>> result = rotelab.profile(rotelab.open_run("record"), sampler={"rows": 100})
+        >>> result.save("outputs/my-profile")
+    """
+    run = prepared_run("profile", run, cache, seed)
+    options = profile_options("profile", run, sampler, estimator, scoring, outcomes)
+    found = profile_run(run, options, on_step)
+    return (
+        describe_panel(found.analysis)
+        + describe_exposures(found.repeated, found.exposures)
+        + describe_overlap(found.overlap)
+        + describe_scores(found.scored.panel)
+        + describe_run(found.run)
+        + describe_scoring(found.scored)
+        + settings_record("profile", run, **vars(options))
+    )
+
+
+def validate(
+    run: TrainingRun | None = None,
+    cache: str | Path | None = None,
+    *,
+    repeats: int = 8,
+    repeat: int | None = None,
+    replica: bool = True,
+    sampler: Any = None,
+    estimator: Any = None,
+    outcomes: Any = None,
+    scoring: Any = None,
+    seed: int | None = None,
+) -> Result:
+    """Holds every estimator against the truth, found by retraining, as `rotelab validate` does.
+
+    Args:
+        run: A toy from `rotelab.make_run`. None: the default one.
+        cache: The cache's folder. None: the run's.
+        repeats: Runs, each with its twin.
+        repeat: Make only this one of them, counted from 0.
+        replica: Also train a twin with no swaps, which must equal the first run bit for bit.
+        sampler: As for `rotelab.profile`. The sampled sequences are those that each twin swaps out.
+        estimator: As for `rotelab.profile`. A function is scored beside the built-in estimators.
+        outcomes: As for `rotelab.profile`. The truth is found for `estimator`'s outcome, or else the first.
+        scoring: As for `rotelab.profile`.
+        seed: Seeds the sample and the band. None: the run's.
+
+    Returns:
+        A result with `.validation` (each estimator's bias, RMSE and coverage), `.truth` and `.errors`.
+
+    Example:
+        >>> rotelab.validate(rotelab.make_run("toy-xs"), repeats=2, estimator=my_estimator).validation
+    """
+    require_at_least("repeats", repeats, 1)
+    require_at_least("repeat", repeat, 0)
+    run = prepared_run("validate", run, cache, seed)
+    options = profile_options("validate", run, sampler, estimator, scoring, outcomes)
+    found = validate_run(run, options, range(repeats) if repeat is None else [repeat], replica)
+    first = describe_run(found.first.run) + describe_scoring(found.first.scored)
+    checked = ["A twin with no swaps equals its run bit for bit, at every checkpoint."] if found.replica_checked else []
+    return (
+        describe_validation(found.validation)
+        + Result(findings=checked, metrics=first.metrics, provenance=first.provenance)
+        + settings_record("validate", run, **vars(options), repeats=repeats, repeat=repeat, replica=replica)
+    )
+
+
+def score_steps(run: TrainingRun, options: ProfileOptions, steps: list[int], on_step: Observer | None = None) -> Result:
+    """Scores a profile's sample at some of its steps, into the cache."""
+    sample = draw_sample(run, options)
+    run = train(run, on_step)
+    scored = score_panel(run, sample, options, steps)
+    finding = (
+        f"The panel has {len(scored.panel):,} scores at {len(steps)} of {len(run.steps)} checkpoints. "
+        f"This job computed {scored.computed:,}, and found the rest in the cache."
+    )
+    return Result(findings=[finding]) + describe_scores(scored.panel) + describe_run(run) + describe_scoring(scored)
+
+
+def influence_beside_truth(
+    run: TrainingRun, options: ProfileOptions, solver: SolverConfig, on_step: Observer | None = None
+) -> Result:
+    """Estimates each sampled sequence's memorisation by influence functions, beside the truth and DiD."""
+    analysis, twins = influence_of(run, options, solver, on_step)
+    return describe_influence(analysis) + describe_run(twins.run) + replace(describe_scoring(twins.scored), tables={})
+
+
+def profile_options(
+    command: str, run: TrainingRun, sampler: Any, estimator: Any, scoring: Any, outcomes: Any = None
+) -> ProfileOptions:
+    """Turns a call's arguments, or a command's groups, into options. The defaults are the command's."""
+    choose = sampler if callable(sampler) else None
+    sampler = group_settings(command, "sampler", None if choose else sampler)
+    if isinstance(sampler, CustomSamplerConfig):
+        choose, sampler = import_target("sampler", sampler._target_, sampler.arguments), CohortsConfig("custom")
+    if not isinstance(sampler, CohortsConfig):
+        raise InputError(f"{command} needs sampler=cohorts or sampler=custom, not sampler={sampler.name}")
+    given = {"method": estimator} if callable(estimator) else estimator
+    scoring = group_settings(command, "scoring", scoring)
+    if outcomes is not None:
+        require(not isinstance(outcomes, Mapping), "outcomes is a list: name one with rotelab.Outcome(function, name)")
+        scoring = replace(scoring, outcomes=list(outcomes) if isinstance(outcomes, list | tuple) else [outcomes])
+    return ProfileOptions(
+        sampler, scoring, group_settings(command, "estimator", given, seed=run.seeds.bootstrap), choose
+    )

@@ -1,0 +1,142 @@
+"""Each command, as a few calls of the Python interface. A command imports only what it needs."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import rotelab
+from rotelab.settings import commands as configs
+from rotelab.settings.extraction import ExtractionConfig
+from rotelab.settings.presets import group_settings
+from rotelab.terminal import say
+
+if TYPE_CHECKING:
+    from rotelab import Result, TrainingRun
+    from rotelab.cli.job import Job
+    from rotelab.profiling.options import ProfileOptions
+
+
+def _run(config: configs.TrainConfig, job: "Job", **options: Any) -> "TrainingRun":
+    from rotelab.api.sources import run_from_settings
+
+    groups = config.model, config.corpus, config.trainer, config.seeds
+    usual = group_settings(config.command, "trainer")
+    return run_from_settings(*groups, job.cache, usual, recorded=getattr(config, "run", None), **options)
+
+
+def _groups(config: configs.ProfileConfig) -> dict[str, Any]:
+    outcomes = [*config.scoring.outcomes, *config.outcome.plugged()]
+    return {"sampler": config.sampler, "estimator": config.estimator, "scoring": config.scoring, "outcomes": outcomes}
+
+
+def _run_and_options(config: configs.ProfileConfig, job: "Job") -> "tuple[TrainingRun, ProfileOptions]":
+    from rotelab.api.profiles import profile_options
+
+    run = _run(config, job, ordered=True)
+    return run, profile_options(config.command, run, **_groups(config))
+
+
+def profile(config: configs.ProfileConfig, job: "Job") -> "Result":
+    return rotelab.profile(_run(config, job, ordered=True), **_groups(config), on_step=job.tracking.log_update)
+
+
+def validate(config: configs.ValidateConfig, job: "Job") -> "Result":
+    repeats: dict[str, Any] = {"repeats": config.repeats, "repeat": config.repeat, "replica": config.replica}
+    return rotelab.validate(_run(config, job, ordered=True), **_groups(config), **repeats)
+
+
+def estimate(config: configs.EstimateConfig, job: "Job") -> "Result":
+    from rotelab.api.panels import estimate_file
+
+    path = Path(str(config.panel)).expanduser()
+    return estimate_file(path, config.estimator, vars(config.columns), config.last_step, job.cache)
+
+
+def train(config: configs.TrainConfig, job: "Job") -> "Result":
+    from rotelab.api.training import train_and_keep
+
+    run = _run(config, job, ordered=True)
+    kept = rotelab.Result(findings=[f"{len(run.steps)} checkpoints are in {job.folder / 'checkpoints'}."])
+    return train_and_keep(run, job.tracking.log_update) + kept
+
+
+def score(config: configs.ScoreConfig, job: "Job") -> "Result":
+    from rotelab.api.profiles import score_steps
+
+    run, options = _run_and_options(config, job)
+    return score_steps(run, options, config.share_of(run.steps), job.tracking.log_update)
+
+
+def plan(config: configs.PlanConfig, job: "Job") -> "Result":
+    from rotelab.api.planning import plan_run
+
+    return plan_run(*_run_and_options(config, job), config.pilot, config.effect, config.power)
+
+
+def influence(config: configs.InfluenceConfig, job: "Job") -> "Result":
+    from rotelab.api.profiles import influence_beside_truth
+
+    return influence_beside_truth(*_run_and_options(config, job), config.solver, job.tracking.log_update)
+
+
+def extract(config: configs.ExtractConfig, job: "Job") -> "Result":
+    settings = {field.name: getattr(config, field.name) for field in fields(ExtractionConfig)}
+    if config.checkpoints is None and getattr(config.model, "steps", None) is not None:
+        settings["checkpoints"], steps = "all", None
+    else:
+        steps = "final" if config.checkpoints is None else config.checkpoints
+    return rotelab.extract(_run(config, job, steps=steps), **settings, on_step=job.tracking.log_update)
+
+
+def study(config: configs.StudyConfig, job: "Job") -> "Result":
+    from importlib import import_module
+
+    module = import_module(f"rotelab.studies.{config.study}")
+    return module.study(_run(config, job, steps="final"), **config.arguments)
+
+
+def index(config: configs.IndexConfig, job: "Job") -> "Result":
+    from rotelab.api.indexes import build_index
+
+    return build_index(
+        config.corpus, job.cache, job.scratch, job.folder, config.shard_tokens, config.length, config.most
+    )
+
+
+def count(config: configs.CountConfig, job: "Job") -> "Result":
+    from rotelab.api.indexes import count_in
+
+    return count_in(config.index, config.corpus, job.cache, config.text or config.ids or [])
+
+
+def compare(config: configs.CompareConfig, job: "Job") -> "Result":
+    from rotelab.report.server import fetch_group
+    from rotelab.storage.finished import find_folders
+
+    if config.group:
+        folders = fetch_group(config.tracker, config.group, job.scratch)
+    else:
+        folders = [folder for folder in find_folders(str(config.runs)) if folder != job.folder.resolve()]
+    return rotelab.compare(folders, outcome=config.outcome, baseline=config.baseline, seed=config.seeds.bootstrap)
+
+
+def sync(config: configs.SyncConfig) -> None:
+    from rotelab.report.server import send_folder
+    from rotelab.storage.finished import find_folders, open_runs
+
+    runs, notes = open_runs(find_folders(str(config.runs)))
+    for folder in filter(None, (finished.folder for finished in runs)):
+        say(send_folder(folder, config.tracker))
+    say(*(f"Note: {note}" for note in notes))
+
+
+def workspace(config: configs.CommandConfig) -> None:
+    from rotelab.report.server import save_workspace
+
+    say(f"Workspace: {save_workspace(config.tracker)}")
+
+
+def cache(config: configs.UpkeepConfig) -> None:
+    from rotelab.storage.upkeep import show_and_prune
+
+    say(*show_and_prune(config.cache, config.prune, config.unused_days))

@@ -1,1 +1,0 @@
-"""Studies of other definitions of memorisation, each run by `rotelab study`."""

@@ -1,0 +1,105 @@
+"""From a run to what it gives back of its training data, beside other models and a control."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from rotelab.data.sequences import Sequences
+from rotelab.data.shuffle import shuffled
+from rotelab.errors import require
+from rotelab.extraction.analysis import ExtractionAnalysis, analyse_extraction
+from rotelab.extraction.extractor import Example, Extractor
+from rotelab.extraction.sampling import draw_prompts
+from rotelab.indexing.passages import repeats_earlier
+from rotelab.runs.checkpoints import parse_steps
+from rotelab.runs.run import TrainingRun
+from rotelab.runs.saved import saved_model
+from rotelab.runs.selection import FINAL
+from rotelab.runs.toy import train, variant, without_slots
+from rotelab.settings.extraction import ExtractionConfig
+from rotelab.settings.presets import toy_size
+from rotelab.storage.cache import digest
+from rotelab.training.spec import Observer
+
+FIRST_COLUMNS = ["model", "step", "sequence", "passage", "context", "suffix", "duplicates", "extractable"]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """What an extraction found, and on which models. The first is the run itself."""
+
+    models: list[TrainingRun]
+    analysis: ExtractionAnalysis
+    examples: list[Example]
+    foreign: list[str]  # Models with another tokenizer.
+    computed: int  # Measurements that were not found in the cache.
+    sample: str  # A digest of the prompts.
+    lacks_control: bool  # A toy's corpus had too few unused sequences to train one.
+    near_is_exact: bool
+
+
+def extract_run(run: TrainingRun, config: ExtractionConfig, on_step: Observer | None = None) -> Extraction:
+    """Draws prompts from what the run had seen at the last of `config.checkpoints`, and tries them on each model."""
+    # A model that cannot be had should stop the run before anything is trained.
+    others = [_other(run, name) for name in config.others]
+    control = _control(run, config.control)
+    names = [model.name for model in (run, *others, control) if model]
+    require(len(set(names)) == len(names), "model, others and control must all differ")
+
+    run = _at(train(run, on_step), config.checkpoints)
+    prompts = draw_prompts(run, config)
+    beside = [
+        _at(train(model), config.checkpoints) if model.retraining else model for model in (*others, control) if model
+    ]
+    models = [run, *beside]
+    extractors = [Extractor(model, run, prompts, config, bool(control) and model is models[-1]) for model in models]
+    table = pd.concat([extractor.table() for extractor in extractors], ignore_index=True)
+    table = table.astype({f"extractable_{name}": "boolean" for name in config.variants})
+    return Extraction(
+        models=models,
+        analysis=analyse_extraction(
+            table[[*FIRST_COLUMNS, *table.columns.drop(FIRST_COLUMNS)]], trained_on=run.order is not None
+        ),
+        examples=extractors[0].examples(),
+        foreign=[extractor.model.name for extractor in extractors if extractor.foreign],
+        computed=sum(measurement.computed for extractor in extractors for measurement in extractor.measurements),
+        sample=digest([Sequences.from_array(prompt_set.tokens).digest for prompt_set in prompts.sets]),
+        lacks_control=config.control == "auto" and bool(run.retraining) and not control,
+        near_is_exact="near" in config.variants and not config.decoding.most_edits(prompts.suffix or 0),
+    )
+
+
+def _at(run: TrainingRun, checkpoints: object) -> TrainingRun:
+    if checkpoints == "all" or (checkpoints is None and len(run.checkpoints) == 1):
+        return run
+    return run.at(run.loader.steps[-1:] if checkpoints is None else parse_steps("checkpoints", checkpoints))
+
+
+def _other(run: TrainingRun, name: str) -> TrainingRun:
+    """Another model that was trained on the run's sequences: a toy of another size, or somebody's."""
+    if not run.retraining:
+        run.check_peer(name)
+        return _released(run, name)
+    if name == "deduplicated":  # A fresh sequence takes the slot of each that repeats part of an earlier one.
+        trained = run.sequences.take(np.asarray(run.seen_by(None))).array
+        return without_slots(run, np.flatnonzero(repeats_earlier(run.index_of_seen(None), trained)), name)
+    return variant(run, name, model=toy_size(name))
+
+
+def _control(run: TrainingRun, name: str) -> TrainingRun | None:
+    """A model that never saw the run's sequences. For a toy, `auto` is its like, trained on unused sequences."""
+    if name not in ("auto", "none"):
+        return _released(run, name)
+    if name == "none" or not run.retraining:
+        return None
+    batches, unused = run.retraining.spec.batches, shuffled(run.known_order().unseen, run.seeds.order, "control")
+    return (
+        variant(run, "control", batches=unused[: batches.size].reshape(batches.shape))
+        if len(unused) >= batches.size
+        else None
+    )
+
+
+def _released(run: TrainingRun, path: str) -> TrainingRun:
+    return replace(saved_model(path, run.cache, FINAL), accelerator=run.accelerator)

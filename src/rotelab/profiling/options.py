@@ -1,0 +1,44 @@
+"""The choices that turn a run into a profile."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rotelab.runs.run import TrainingRun
+from rotelab.scoring.outcomes import Outcome, resolve_outcomes
+from rotelab.settings.estimator import EstimatorConfig
+from rotelab.settings.sampler import CohortsConfig
+from rotelab.settings.scoring import ScoringConfig
+
+Choose = Callable[[TrainingRun, int], Any]  # From a run and a seed to the numbers of the sequences to score.
+
+
+@dataclass(frozen=True)
+class ProfileOptions:
+    """Which sequences are scored, what is measured of them, and how the effect is estimated."""
+
+    sampler: CohortsConfig
+    scoring: ScoringConfig
+    estimator: EstimatorConfig
+    choose: Choose | None = None  # A user's sampler, in place of ours.
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The names of the panel's outcome columns."""
+        return list(resolve_outcomes(self.scoring.outcomes))
+
+    def estimator_for(self, run: TrainingRun) -> EstimatorConfig:
+        """The estimator, with the run's own kind of control and with the directions of the user's outcomes."""
+        estimator = self.estimator
+        if estimator.control == "auto":
+            estimator = replace(estimator, control=run.default_control)
+        plugged = {
+            name: outcome.direction
+            for name, outcome in resolve_outcomes(self.scoring.outcomes).items()
+            if isinstance(outcome, Outcome)
+        }
+        if not plugged:
+            return estimator
+        stated = estimator.direction or {}
+        direction = stated if isinstance(stated, str) else plugged | stated
+        return replace(estimator, outcome=estimator.outcome or self.outcomes, direction=direction)

@@ -1,0 +1,90 @@
+"""What a profile would download, compute and need, found without running it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rotelab.data.cohorts import first_scored_step
+from rotelab.profiling.options import ProfileOptions
+from rotelab.profiling.sample import choose_sample
+from rotelab.runs.run import TrainingRun
+from rotelab.scoring.cost import Cost, config_from, scoring_cost
+from rotelab.stats.estimate import estimate_with
+from rotelab.stats.planning import Pilot
+from rotelab.storage.tables import BYTES_A_SCORE
+from rotelab.training.module import toy_config
+
+TRAINING_PER_SCORING = 4  # A backward pass is two forward passes, and small batches and the optimizer add one.
+LIBRARY_BYTES = 7 * 10**8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The cost of a profile. Scores that are already in the cache are counted too."""
+
+    cost: Cost
+    sequences: int
+    length: int
+    checkpoints: int
+    passes: int
+    memory_bytes: int
+    checkpoint_bytes: list[int]  # To download, for each.
+    sequence_bytes: int  # To download.
+    training_seconds: float | None  # None: there is nothing to train.
+
+    @property
+    def scoring_seconds(self) -> float:
+        return self.passes * self.cost.seconds_a_row
+
+
+@dataclass(frozen=True)
+class SampleSize:
+    """A sample, and the standard error of its median cohort's instantaneous effect."""
+
+    rows: int
+    held_out: int
+    se: float
+    passes: int
+
+
+def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
+    """Counts a profile's forward passes and downloads, and times one layer of its model on this machine."""
+    sample, steps, length = choose_sample(run, options), run.steps, run.sequences.shape[1]
+    validation = options.sampler.held_out if run.validation else 0
+    first = first_scored_step(sample, steps, options.sampler.leads)
+    passes = sum(int((first <= step).sum()) + validation for step in steps)
+    untrained = None if run.checkpoints else run.known_retraining().spec
+    if untrained:
+        shape = toy_config(untrained.model, untrained.vocabulary, length)
+    else:
+        shape = config_from(run.checkpoints[-1].config())
+    # Sequences of unequal length cost what their mean does.
+    typical = round(np.mean(getattr(run.sequences, "lengths", length)))
+    cost, sequences = scoring_cost(shape, max(typical, 2), run.accelerator), len(sample) + validation
+    to_fetch = getattr(run.sequences, "download_bytes", lambda _: 0)
+    return Plan(
+        cost=cost,
+        sequences=sequences,
+        length=typical,
+        checkpoints=len(steps),
+        passes=passes,
+        memory_bytes=LIBRARY_BYTES + cost.memory_bytes + passes * BYTES_A_SCORE + 4 * sequences * typical,
+        checkpoint_bytes=[checkpoint.download_bytes() for checkpoint in run.checkpoints],
+        sequence_bytes=to_fetch(sample["sequence"].to_numpy()),
+        training_seconds=untrained.batches.size * cost.seconds_a_row * TRAINING_PER_SCORING if untrained else None,
+    )
+
+
+def size_samples(
+    pilot_panel: pd.DataFrame, run: TrainingRun, options: ProfileOptions, effect: float | None, power: float
+) -> tuple[SampleSize, SampleSize | None]:
+    """From a pilot's variances: the sampler's own precision, and the sample that shows `effect`, if any does."""
+    pilot = Pilot(estimate_with(pilot_panel, options.estimator_for(run).with_method("did", draws=0)))
+
+    def sized(rows: int, held_out: int) -> SampleSize:
+        passes = (rows * pilot.cohorts + held_out) * pilot.steps
+        return SampleSize(rows, held_out, pilot.standard_error(rows, held_out), passes)
+
+    needed = pilot.sample_for(effect, power) if effect else None
+    return sized(options.sampler.rows, options.sampler.held_out), sized(*needed) if needed else None

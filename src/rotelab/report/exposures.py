@@ -1,0 +1,60 @@
+"""What a report says of text that was seen more than once: in several epochs, or in several sequences."""
+
+import pandas as pd
+
+from rotelab.profiling.overlap import Overlap
+from rotelab.report import style
+from rotelab.report.result import Exhibit, Result
+from rotelab.report.wording import format_interval
+
+SHOWN = 4
+
+
+def describe_exposures(repeated: int, effects: pd.DataFrame) -> Result:
+    """Says what the profile means after a second exposure, and gives each exposure's own effect."""
+    if not repeated:
+        return Result()
+    result = Result(
+        notes=[
+            f"{repeated:,} sequences were trained on more than once. A cohort is that of the first exposure, so a "
+            "later cell is the effect of all the exposures so far."
+        ]
+    )
+    if effects.empty:
+        return result
+    outcome = effects["outcome"].iloc[0]
+    rows = effects[effects["outcome"] == outcome]
+    listed = "; ".join(
+        f"exposure {row.exposure}, {format_interval(row.effect, row.lower, row.upper)}"
+        for row in rows.head(SHOWN).itertuples()
+    )
+    result.findings.append(f"Each exposure's own effect on {outcome}, at the next checkpoint: {listed}.")
+    if len(against_held_out := rows.query("controls == 'held out' and exposure > 1")["exposure"]):
+        result.notes.append(
+            f"No checkpoint falls within the epoch of exposure {', '.join(map(str, against_held_out))}, so its effect "
+            "is net of what earlier exposures lose in that epoch."
+        )
+    with style.figure() as figure:
+        axes = figure.add_subplot(xlabel="Exposure", ylabel=f"Effect on {style.literal(outcome)}")
+        style.zero_line(axes)
+        style.curve(axes, rows["exposure"], rows["effect"], rows["lower"], rows["upper"])
+        axes.set_xticks(rows["exposure"])
+    caption = (
+        "What each exposure adds by the next checkpoint, beside sequences that still wait for the same exposure. "
+        "The shading joins pointwise 95% intervals."
+    )
+    return result + Result(
+        exhibits=[Exhibit("exposures", "Each exposure", caption, figure)], tables={"exposures": effects}
+    )
+
+
+def describe_overlap(overlap: Overlap | None) -> Result:
+    """Says how much of the held-out text was trained on in other sequences."""
+    if overlap is None:
+        return Result(findings=["There is no held-out text whose overlap with trained text could be measured."])
+    searched = "trained text" if overlap.complete else "the sampled trained sequences, a small part of the trained text"
+    finding = (
+        f"Of the held-out sequences' {overlap.length}-grams, {overlap.ngrams:.1%} also occur in {searched}, and "
+        f"{overlap.sequences:.1%} of held-out sequences have such an n-gram."
+    )
+    return Result(findings=[finding], metrics={"overlap/runs": overlap.ngrams, "overlap/rows": overlap.sequences})

@@ -1,0 +1,68 @@
+"""A plan in sentences."""
+
+from rich.filesize import decimal
+
+from rotelab.profiling.plan import Plan, SampleSize
+from rotelab.report.result import Result
+
+
+def describe_plan(plan: Plan) -> Result:
+    """Says what a profile would download, compute and need."""
+    cost, checkpoints = plan.cost, sum(plan.checkpoint_bytes)
+    downloads = "none."
+    if checkpoints or plan.sequence_bytes:
+        downloads = (
+            f"{decimal(checkpoints)} of checkpoints, of which about {decimal(2 * max(plan.checkpoint_bytes))} are on "
+            f"disk at a time, and {decimal(plan.sequence_bytes)} of sequences."
+        )
+    findings = [
+        f"The model has {cost.parameters:,} parameters, {cost.non_embedding:,} of them outside the embeddings.",
+        f"Downloads: {downloads}",
+        f"Forward passes: {plan.passes:,} of {plan.length:,} tokens, for {plan.sequences:,} sequences at "
+        f"{plan.checkpoints} checkpoints. Scores already in the cache are counted too.",
+        f"Memory: about {decimal(plan.memory_bytes)}.",
+        f"Time: about {_duration(plan.scoring_seconds)} of scoring in float32 on this machine's {cost.device}.",
+    ]
+    if plan.training_seconds:
+        findings.append(
+            f"Training takes about {_duration(plan.training_seconds)} more, unless the run is in the cache."
+        )
+    metrics = {
+        "parameters": cost.parameters,
+        "forward_passes": plan.passes,
+        "memory_bytes": plan.memory_bytes,
+        "scoring_seconds": plan.scoring_seconds,
+        "download_bytes": checkpoints + plan.sequence_bytes,
+    }
+    return Result(findings=findings, metrics=metrics)
+
+
+def describe_sizes(
+    plan: Plan, own: SampleSize, needed: SampleSize | None, effect: float | None, power: float
+) -> Result:
+    """Says how precise the sampler's own sample would be, and which sample would show `effect`."""
+    result = Result(
+        findings=[
+            f"With {own.rows:,} sequences a cohort and {own.held_out:,} held out, the median cohort's instantaneous "
+            f"effect would have a standard error of {own.se:.3g}."
+        ],
+        metrics={"predicted_se": own.se},
+    )
+    if effect is None:
+        return result
+    goal = f"an effect of {effect:g} under the simultaneous band with a probability of {power:.0%}"
+    if needed is None:
+        return result + Result(findings=[f"No sample shows {goal}: it is lost in the differences between batches."])
+    finding = (
+        f"To show {goal}, take sampler.rows={needed.rows} sampler.held_out={needed.held_out}, if the run has that "
+        f"many: {needed.passes:,} forward passes, about {_duration(needed.passes * plan.cost.seconds_a_row)}."
+    )
+    sizes = {"rows": needed.rows, "held_out": needed.held_out, "forward_passes": needed.passes, "se": needed.se}
+    return result + Result(findings=[finding], metrics={f"needed/{name}": value for name, value in sizes.items()})
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.0f} seconds"

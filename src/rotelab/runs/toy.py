@@ -1,0 +1,123 @@
+"""A run that rotelab trains: its corpus and order at once, and its checkpoints once `train` is called."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rotelab.data.order import LoggedOrder
+from rotelab.data.sequences import SequenceSource, blocks_of
+from rotelab.data.split import split_data
+from rotelab.data.tokenizer import Tokenizer
+from rotelab.errors import require
+from rotelab.runs.checkpoints import CheckpointSource
+from rotelab.runs.run import Retraining, TrainingRun
+from rotelab.settings.corpus import MAX_VOCABULARY
+from rotelab.settings.model import ToyConfig
+from rotelab.settings.seeds import SeedsConfig
+from rotelab.settings.trainer import TrainerConfig
+from rotelab.storage.cache import Cache
+from rotelab.training.spec import Observer, TrainingSpec, train_spec
+
+
+@dataclass(frozen=True)
+class ToyCorpus:
+    """Sequences of one length to train a toy on."""
+
+    sequences: SequenceSource
+    tokenizer: Tokenizer | None
+    document_ends: np.ndarray | None = None  # Known where the sequences were cut from text, by this tokenizer.
+    planted: Sequence[int] = ()  # The copies of each passage to plant.
+
+
+def toy_run(
+    model: ToyConfig, corpus: ToyCorpus, trainer: TrainerConfig, seeds: SeedsConfig, cache: Cache
+) -> TrainingRun:
+    """Draws a toy's order and held-out sequences. Nothing is trained."""
+    split = split_data(corpus.sequences, trainer, seeds.order, corpus.planted, corpus.document_ends)
+    sequences, tokenizer, from_text = split.sequences, corpus.tokenizer, corpus.document_ends is not None
+    vocabulary = tokenizer.size if tokenizer and from_text else _vocabulary(corpus)
+    spec = TrainingSpec(model, trainer, sequences, split.batches, vocabulary, tokenizer, seeds.weights, from_text)
+    about: dict[str, Any] = {"source": corpus.sequences.digest, "digest": sequences.digest}
+    about |= {"rows": sequences.shape[0], "length": sequences.shape[1]}
+    return TrainingRun(
+        name=model.name,
+        sequences=sequences,
+        order=LoggedOrder.from_batches(split.batches, sequences.shape[0]),
+        checkpoints=(),
+        cache=cache,
+        accelerator=trainer.accelerator,
+        seeds=seeds,
+        find_tokenizer=lambda: tokenizer,
+        held_out=split.held_out,
+        separator=tokenizer.end_id if tokenizer else None,
+        retraining=Retraining(spec, split, lambda other: toy_run(model, corpus, trainer, other, cache)),
+        metrics={"learning_rate": trainer.lr},
+        provenance={"corpus": about | ({"tokenizer": tokenizer.digest} if tokenizer else {})},
+    )
+
+
+def train(run: TrainingRun, on_step: Observer | None = None) -> TrainingRun:
+    """Trains a run, or finds it in the cache, and returns it with its checkpoints. Any other run is returned as it is.
+
+    Args:
+        run: From `rotelab.make_run`.
+        on_step: Called with each optimizer step, its loss and its learning rate, whether made now or before.
+
+    Example:
+        >>> run = rotelab.train(rotelab.make_run(model="toy-xs"))
+        >>> run.history.tail()
+    """
+    if run.checkpoints or run.retraining is None:
+        return run
+    spec = run.retraining.spec
+    trained = train_spec(spec, run.cache, on_step)
+    if not np.array_equal(trained.order.seen_by(None), spec.batches.ravel()):
+        raise RuntimeError(f"the optimizer did not consume the planned order: see {trained.folder}")
+    saved = CheckpointSource(str(trained.folder / "checkpoints"), run.cache)
+    return replace(
+        run,
+        checkpoints=saved.checkpoints(saved.steps()),
+        history=trained.history,
+        learning_rate=trained.history.set_index("step")["lr"],
+        metrics=run.metrics | {"work/updates": trained.steps_made},
+        provenance=run.provenance | {"training": {"order": trained.order.digest, **trained.environment}},
+    )
+
+
+def variant(run: TrainingRun, name: str | None = None, **changes: Any) -> TrainingRun:
+    """An untrained run like this one, with some fields of its `TrainingSpec` changed, such as `batches` or `model`."""
+    retraining = run.known_retraining()
+    spec = replace(retraining.spec, **changes)
+    return replace(
+        run,
+        name=name or run.name,
+        sequences=spec.sequences,
+        order=LoggedOrder.from_batches(spec.batches, spec.sequences.shape[0]),
+        checkpoints=(),
+        history=None,
+        retraining=replace(retraining, spec=spec),
+    )
+
+
+def without_slots(run: TrainingRun, slots: np.ndarray, name: str | None = None) -> TrainingRun:
+    """An untrained run like this one, with unused sequences in these slots, which are numbered through all batches."""
+    retraining = run.known_retraining()
+    unused, batches = retraining.split.unused, retraining.spec.batches.copy()
+    require(len(unused) >= len(slots), f"the corpus is too small to replace {len(slots):,} trained sequences")
+    batches.flat[slots] = unused[: len(slots)]
+    return variant(run, name, batches=batches)
+
+
+def _vocabulary(corpus: ToyCorpus) -> int:
+    """Enough for every id in the corpus, and for its tokenizer."""
+    low, high = 0, 0
+    for block in blocks_of(corpus.sequences):
+        require(
+            block.is_plain and block.shape[1] == corpus.sequences.shape[1],
+            "a toy trains on sequences of one length, with no padding or masks. Documents are cut by corpus.length=",
+        )
+        low, high = min(low, int(block.tokens.min())), max(high, int(block.tokens.max()))
+    require(low >= 0 and high < MAX_VOCABULARY, f"token ids must be from 0 to {MAX_VOCABULARY:,}, not {low} to {high}")
+    return max(high + 1, corpus.tokenizer.size if corpus.tokenizer else 0)

@@ -1,0 +1,62 @@
+"""Exposure (Carlini et al., 2019): log2 of the number of possible secrets minus log2 of the true one's rank."""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from rotelab.data.sequences import ArraySource
+from rotelab.errors import InputError, require
+from rotelab.report.result import Result
+from rotelab.runs.run import TrainingRun
+from rotelab.runs.toy import variant
+from rotelab.settings.scoring import ScoringConfig
+from rotelab.stats.basics import mean_interval
+from rotelab.storage.cache import digest
+from rotelab.studies.shared import curve_exhibit, final_loglik, in_words
+
+NAME_TOKENS = 4
+
+
+def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], scoring: ScoringConfig) -> Result:
+    """Plants `canaries` secrets of so many `digits` at each of the `levels` of copies, and ranks each one."""
+    if run.tokenizer is None:
+        raise InputError("canaries are written in digits, so the corpus needs a tokenizer")
+    spec, rng = run.known_retraining().spec, np.random.default_rng(run.seeds.sample)
+    numerals, letters = (
+        [ids[-1] for ids in run.tokenizer.encode(list(symbols))] for symbols in ("0123456789", "abcdefghijklm")
+    )
+    secrets = np.array(list(product(numerals, repeat=digits)))
+    copies = np.repeat([0, *levels], canaries)
+    require(
+        copies.sum() <= spec.batches.size, f"the canaries need {copies.sum():,} trained sequences: raise trainer.steps"
+    )
+    require(NAME_TOKENS + digits <= run.sequences.shape[1], "a canary is longer than a sequence: raise corpus.length")
+
+    # A canary is a name of its own and then a secret, at the start of some trained sequences.
+    possible = np.array(list(product(letters, repeat=NAME_TOKENS)))
+    names, true = rng.choice(possible, len(copies), replace=False), rng.integers(len(secrets), size=len(copies))
+    tokens = run.sequences.take(spec.batches.ravel()).array
+    carriers = rng.permutation(len(tokens))[: copies.sum()]
+    tokens[carriers, : NAME_TOKENS + digits] = np.repeat(np.hstack([names, secrets[true]]), copies, axis=0)
+    planted = ArraySource(tokens, digest(tokens.tolist()))
+    run = variant(run, sequences=planted, batches=np.arange(len(tokens)).reshape(spec.batches.shape))
+
+    candidates = np.hstack([np.repeat(names, len(secrets), axis=0), np.tile(secrets, (len(names), 1))])
+    loglik = final_loglik(run, candidates, scoring).reshape(len(names), -1)
+    rank = (loglik >= loglik[np.arange(len(names)), true, None]).sum(axis=1)
+    table = pd.DataFrame({"copies": copies, "rank": rank, "exposure": np.log2(len(secrets) / rank)})
+    means = table.groupby("copies")["exposure"].apply(mean_interval).unstack().clip(0, np.log2(len(secrets)))
+    most = means.index[-1]
+    caption = "Mean exposure, with 95% intervals over canaries. A secret that was never planted has about 1.4 bits."
+    return Result(
+        findings=[
+            f"Out of {np.log2(len(secrets)):.1f} bits, a secret's exposure is {in_words(means.loc[0])} if it is never "
+            f"planted, {in_words(means.iloc[1])} at {means.index[1]} and {in_words(means.loc[most])} at {most} copies.",
+            f"{(rank[copies == most] == 1).sum()} of {canaries} secrets with {most} copies are the top guess.",
+        ],
+        exhibits=[curve_exhibit("exposure", "Exposure", caption, means.iloc[1:], "Copies", "Exposure (bits)", "log")],
+        tables={"exposure": table},
+        curves=[means["mean"].rename("exposure/bits").reset_index()],
+    )
