@@ -46,7 +46,7 @@ def test_control_characters_are_printed_as_escapes(lab, monkeypatch):
 
     missing = lab.refusal("estimate", f"panel={HOSTILE}.csv")
     panel = shutil.copy(GOLDEN / "two.csv", lab.folder / f"{HOSTILE}.csv")
-    monkeypatch.setattr("rotelab.cli.estimate.run", run)
+    monkeypatch.setattr("rotelab.cli.commands.estimate", run)
     swept = lab.run("estimate", f"panel={panel}", "-m", f"out={lab.folder / HOSTILE}")
     for printed in (missing, swept.stdout, swept.stderr):
         assert ESCAPED in printed and not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", printed)

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import shutil
+import signal
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -72,6 +73,17 @@ class _Resumable(lightning.Callback):
             save_resume_state(self.folder, {**state, "log": self.kept})
 
 
+class _KeepSigterm(lightning.Callback):
+    """Gives SIGTERM back to the program's handler. Lightning would stop on it, where submitit waits to requeue."""
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, *_: Any) -> None:
+        if callable(self.handler) and signal.getsignal(signal.SIGTERM) is not self.handler:
+            signal.signal(signal.SIGTERM, self.handler)
+
+
 @kept_environment()
 @quieten_transformers()
 def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
@@ -107,7 +119,11 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
             plugins=[LightningEnvironment()],  # Under SLURM, Lightning would take over the requeue signal.
             max_epochs=1,
             gradient_clip_val=spec.trainer.clip or None,
-            callbacks=[recorder, _Resumable(folder, log, spec.trainer.checkpoint_steps, observe, advance)],
+            callbacks=[
+                _KeepSigterm(),
+                recorder,
+                _Resumable(folder, log, spec.trainer.checkpoint_steps, observe, advance),
+            ],
             barebones=True,
         )
         module = LanguageModel(model, spec.trainer, done, optimizer_state, helper if halved else None)
@@ -162,7 +178,9 @@ def _repeatable(threads: int) -> Iterator[None]:
             warnings.filterwarnings("ignore", module="lightning")
             yield
     except SystemExit as stop:
-        raise (stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else SystemExit(143)) from None
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        raise SystemExit(stop.code or 143) from None  # Lightning's status for SIGTERM is 0. submitit requeues on 144.
     finally:
         torch.set_num_threads(before[0])
         torch.use_deterministic_algorithms(before[1], warn_only=warn_only)
