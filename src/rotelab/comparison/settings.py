@@ -17,7 +17,7 @@ from rotelab.storage.folders import flatten, plain
 # Settings that do not bear on a comparison, or that only say where a run's inputs were.
 IMMATERIAL = (
     *("out", "cache", "tracker", "then_compare", "corpus.path", "trainer.accelerator"),
-    *("scoring.batch_size", "scoring.devices", "scoring.outcomes", "estimator.outcome", "estimator.draws"),
+    *("scoring.batch_size", "scoring.devices", "scoring.outcomes"),
 )
 SEEDS = ("seed", "seeds", "model.seed", "estimator.seed")
 CUSTOM_ESTIMATOR = ("estimator._target_", "estimator.arguments")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from rotelab.stats import bands
@@ -14,7 +15,7 @@ from rotelab.stats.contrasts import without_pools
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.inference import contrasts_for
 from rotelab.stats.maps import Map
-from rotelab.stats.moments import perturb, slices
+from rotelab.stats.moments import Moments, perturb, slices
 from rotelab.stats.reading import QUANTITIES
 
 DRAWS = 1024
@@ -42,44 +43,50 @@ def trace(result: Estimate, sample: Hashable = None, seed: Hashable = None, boot
     moments, contrasts, averages = contrasts_for(panel, cells, outcome, result.settings)
     contrasts, count = result.sign(outcome) * contrasts, len(cells.at)
     first_piece = np.unique(moments.cluster, return_index=True)[1]
-    names = pd.Index(panel.sequences[moments.first_row[first_piece]]).astype(str)
-    width = moments.pieces.shape[1]
+    clusters = pd.Index(panel.sequences[moments.first_row[first_piece]]).astype(str)
 
-    def dof_of(rows: sparse.csr_array) -> np.ndarray:
-        return bands.dof_of(moments, rows)
-
-    def measured(rows: sparse.csr_array, labels: list) -> Measured:
-        columns = rows.tocsc()
-        by_group = [moments.pieces[at] @ columns[:, k * width : (k + 1) * width].T for k, at in moments.groups()]
-        errors = pd.DataFrame(np.concatenate(by_group), columns=labels).groupby(moments.cluster).sum().set_axis(names)
-        variance = (errors**2).sum().to_numpy()
-        # One noisy cohort can hold most of the variance, and the dof are then its own.
-        shares = np.array([(pieces**2).sum(axis=0) for pieces in by_group]) / np.where(variance > 0, variance, 1)
-        dof = 1 / np.maximum(1 / dof_of(rows), (1 / moments.dof) @ shares**2)
-        margin = t_margin(variance, dof)
-        table = {"value": rows @ moments.totals, "below": margin, "above": margin, "hidden": 0.0, "dof": dof}
-        return Measured(pd.DataFrame(table, labels), errors, sample, seed)
-
-    def curve(aggregation: str) -> Measured:
-        labels = averages.labels[averages.labels["aggregation"] == aggregation].dropna()
-        levels = labels["level"][labels["level"] >= 0] if aggregation == "event" else labels["level"]
-        return measured(contrasts[count + levels.index.to_numpy()], list(levels))
-
-    overall = averages.labels[averages.labels["level"].isna()].reset_index().set_index("aggregation")["index"]
     lags, by_lag = _same_cohorts_by_lag(result)
+    means = sparse.vstack([contrasts[count:], by_lag @ contrasts[:count]], format="csr")
+    table, errors = _cluster_errors(moments, means)
+
+    def measured(rows: np.ndarray, labels: ArrayLike) -> Measured:
+        return Measured(
+            table.iloc[rows].set_axis(labels), pd.DataFrame(errors[:, rows], clusters, labels), sample, seed
+        )
+
+    aggregation, level = averages.labels["aggregation"].to_numpy(), averages.labels["level"].to_numpy()
+    overall = np.concatenate([np.flatnonzero((aggregation == name) & np.isnan(level)) for name in QUANTITIES.values()])
+    shown = np.where(aggregation == "event", level >= 0, ~np.isnan(level))
+    curves = {name: np.flatnonzero((aggregation == kind) & shown) for name, kind in CURVES.items()}
+
     treated = np.flatnonzero(cells.labels["step"] >= cells.labels["cohort"])
-    rows, signs = contrasts[treated].astype(np.float32), _signs(names, sample, bootstrap)
+    rows, signs = contrasts[treated], _signs(clusters, sample, bootstrap)
     draws = [
-        rows @ perturb(moments, signs[:, part].astype(np.float32)).reshape(rows.shape[1], -1)
+        rows.astype(np.float32) @ perturb(moments, signs[:, part].astype(np.float32)).reshape(rows.shape[1], -1)
         for part in slices(DRAWS, rows.shape[1])
     ]
-    table = {"effect": contrasts[treated] @ moments.totals, "dof": dof_of(contrasts[treated])}
+    effects = {"effect": rows @ moments.totals, "dof": bands.dof_of(moments, rows)}
     return Traced(
-        overall=measured(contrasts[count + overall[list(QUANTITIES.values())].to_numpy()], list(QUANTITIES)),
-        curves={name: curve(aggregation) for name, aggregation in CURVES.items()},
-        forgetting=measured(by_lag @ contrasts[:count], list(lags)),
-        map=Map(pd.DataFrame(table, pd.MultiIndex.from_frame(cells.labels.iloc[treated])), np.hstack(draws), seed),
+        overall=measured(overall, list(QUANTITIES)),
+        curves={name: measured(rows, level[rows]) for name, rows in curves.items()},
+        forgetting=measured(len(level) + np.arange(len(lags)), lags),
+        map=Map(pd.DataFrame(effects, pd.MultiIndex.from_frame(cells.labels.iloc[treated])), np.hstack(draws), seed),
     )
+
+
+def _cluster_errors(moments: Moments, contrasts: sparse.csr_array) -> tuple[pd.DataFrame, np.ndarray]:
+    """Returns each contrast's value, margins and dof, and its errors as clusters by contrasts."""
+    columns, width = contrasts.tocsc(), moments.pieces.shape[1]
+    by_group = [moments.pieces[at] @ columns[:, k * width : (k + 1) * width].T for k, at in moments.groups()]
+    errors = pd.DataFrame(np.concatenate(by_group)).groupby(moments.cluster).sum().to_numpy()
+    variance = (errors**2).sum(axis=0)
+    # One noisy cohort can hold most of the variance, and the dof are then its own.
+    shares = np.array([(pieces**2).sum(axis=0) for pieces in by_group]) / np.where(variance > 0, variance, 1)
+    by_design = bands.dof_of(moments, contrasts)
+    dof = 1 / np.maximum(1 / by_design, (1 / moments.dof) @ shares**2)
+    margin = t_margin(variance, dof)
+    table = {"value": contrasts @ moments.totals, "below": margin, "above": margin, "hidden": 0.0, "dof": dof}
+    return pd.DataFrame(table), errors
 
 
 def _signs(clusters: pd.Index, sample: Hashable, seed: int) -> np.ndarray:

@@ -83,10 +83,10 @@ class Estimates:
         by_run = (np.asarray(weights, float) / np.bincount(self.setting))[self.setting]
         value, margins = by_run @ self.values, self._sampling_margins(by_run)
         if contrasts := seed_contrasts(self.setting, self.seed, by_run):
-            spreads = np.array([np.sum((block @ self.values) ** 2) for block in contrasts])
-            shown = sum(np.trace(block @ self.covariance @ block.T) for block in contrasts)
+            spreads = np.array([np.sum((block @ self.values) ** 2) for block, _ in contrasts])
+            shown = sum(np.trace(block @ self.covariance @ block.T) for block, _ in contrasts)
             variance = spreads.sum() + max(0, by_run @ self.covariance @ by_run - shown)
-            noise = np.sum(spreads**2 / [len(block) - 1 for block in contrasts])
+            noise = np.sum(spreads**2 / [dof for _, dof in contrasts])
             margins = np.maximum(margins, t_margin(variance, variance**2 / noise if noise else np.inf))
         return Interval(float(value), float(value - margins[0]), float(value + margins[1]))
 
@@ -124,27 +124,29 @@ class Estimates:
         return np.sqrt(np.maximum(((sides @ correlation) * sides).sum(axis=1), 0))
 
 
-def seed_contrasts(setting: np.ndarray, seed: np.ndarray, by_run: np.ndarray) -> list[np.ndarray]:
+def seed_contrasts(setting: np.ndarray, seed: np.ndarray, by_run: np.ndarray) -> list[tuple[np.ndarray, int]]:
     """Returns matrices whose squared products with the runs' values add up to a weighted sum's variance over seeds.
 
-    Where all settings have the same seeds, each seed gives a sum of its own. Otherwise each setting's seeds vary by
-    themselves, as in Welch's test, and a setting with one seed is taken to vary as the others do.
+    Each comes with its dof. Where all settings have the same seeds, each seed gives a sum of its own. Otherwise each
+    setting's seeds vary by themselves, as in Welch's test.
     """
-    counts, count = np.bincount(setting), seed.max() + 1
-    if counts.max() == 1:
-        return []
-    if (counts == count).all():
-        return [by_run * (count * (seed == np.arange(count)[:, None]) - 1) / np.sqrt(count * (count - 1))]
+    counts, count = np.bincount(setting), int(seed.max()) + 1
     repeated = counts[setting] > 1
     if not by_run[repeated].any():
         return []
-    borrowing = np.sqrt(np.sum(by_run**2) / np.sum(by_run[repeated] ** 2))
+    if (counts == count).all():
+        deviations = count * (seed == np.arange(count)[:, None]) - 1
+        return [(by_run * deviations / np.sqrt(count * (count - 1)), count - 1)]
     blocks = []
-    for index in np.flatnonzero(counts > 1):
-        members, size = setting == index, counts[index]
+    for index in np.unique(setting[repeated & (by_run != 0)]):
+        members, size = setting == index, int(counts[index])
         deviations = size * np.eye(len(setting))[members] - members
-        blocks.append(borrowing * by_run * deviations / np.sqrt(size * (size - 1)))
-    return blocks
+        blocks.append((by_run * deviations / np.sqrt(size * (size - 1)), size - 1))
+    if not by_run[~repeated].any():
+        return blocks
+    # A setting with one seed is taken to vary as the others do. That is a guess, so the sum gets one dof.
+    borrowing = np.sqrt(np.sum(by_run**2) / np.sum(by_run[repeated] ** 2))
+    return [(borrowing * np.concatenate([block for block, _ in blocks]), 1)]
 
 
 def number_runs(seeds: Sequence[Sequence[Hashable]]) -> tuple[np.ndarray, np.ndarray]:

@@ -71,14 +71,14 @@ def banded_sum(settings: Sequence[Sequence[Map]], weights: ArrayLike) -> pd.Data
     margin = critical * np.sqrt(variance)
     if (contrasts := seed_contrasts(setting, seed, by_run)) and variance.any():
         spread, expected = np.zeros((2, len(effect)))
-        for row in np.concatenate(contrasts):
+        for row in np.concatenate([block for block, _ in contrasts]):
             deviation = _weighted(maps, row)
             spread += deviation.cells["effect"].to_numpy() ** 2
             expected += _variance(deviation)
         varies = variance > 0
         excess = max(0, np.mean((spread - expected)[varies] / variance[varies]))
         # Where a seed moves all cells together, the band must be as wide as that of a single mean over seeds.
-        together = t_margin(np.maximum(spread, variance * excess), min(len(block) for block in contrasts) - 1)
+        together = t_margin(np.maximum(spread, variance * excess), min(dof for _, dof in contrasts))
         margin = np.maximum(critical * np.sqrt(np.maximum(variance * (1 + excess), spread)), together)
     return pd.DataFrame({"effect": effect, "lower": effect - margin, "upper": effect + margin}).reset_index()
 
@@ -106,7 +106,7 @@ def correlate(first: Map, second: Map) -> tuple[Interval, float]:
     """Returns the correlation of two true profiles, and the plain Pearson correlation of their estimates.
 
     Every shared cell weighs the same. Sampling noise neither inflates nor dilutes the first, which is unknown unless
-    both profiles vary significantly more than their noise.
+    both profiles vary more than their noise.
     """
     first, second = pair = _common([first, second])
     effects = [profile.cells["effect"] for profile in pair]
@@ -114,7 +114,7 @@ def correlate(first: Map, second: Map) -> tuple[Interval, float]:
         return UNKNOWN, np.nan
     pearson = float(np.corrcoef(effects)[0, 1])
     variances = np.array([_products(profile, profile, centred=True) for profile in pair])
-    if any(variance[0] <= _margin(variance[1:] - variance[0], pair) for variance in variances):
+    if variances[:, 0].min() <= 0:
         return UNKNOWN, pearson
     covariance = _products(first, second, centred=True) / np.sqrt(variances[:, 0].prod())
     value = covariance[0]
