@@ -200,7 +200,7 @@ def test_an_adapters_base_is_named_found_or_asked_for(tmp_path, cache, monkeypat
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda last: edit_json(last / "adapter_config.json", target_modules=["q_proj"]), "v_proj.* unused"),
+        (lambda last: edit_json(last / "adapter_config.json", target_modules=["q_proj"]), "unused, such as .*v_proj"),
         (lambda last: edit_json(last / "adapter_config.json", use_dora=True), "weights are missing"),
         (lambda last: shutil.copy(last.with_name("checkpoint-2") / "adapter_model.safetensors", last), "same weights"),
         (lambda last: llama().save_pretrained(last), "a whole model and an adapter"),

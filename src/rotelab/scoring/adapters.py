@@ -1,6 +1,7 @@
 """Puts a PEFT adapter on its base model, which stays as it was for the next adapter."""
 
 import copy
+import re
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from rotelab.scoring.weight_files import ADAPTER_CONFIG, adapter_sets
 from rotelab.storage.cache import digest, read_json
 
 NOT_ARITHMETIC = {"base_model_name_or_path", "revision", "inference_mode", "peft_version", "auto_mapping"}
+SPARE_COPY = re.compile(r"\.(modules_to_save|original_module)\.")  # peft saves resized embeddings more than once.
 PLAIN_STARTS = (True, False, "gaussian")  # Other ways to start LoRA, such as PiSSA, rewrite the base's weights.
 
 
@@ -26,7 +28,6 @@ def load_adapter(folder: Path, base: Any, base_fingerprint: Fingerprint) -> tupl
     sets, config = adapter_sets([path.name for path in folder.iterdir()]), read_json(folder / ADAPTER_CONFIG)
     with loading_errors(), warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         from peft import PeftModel
-        from peft.utils import get_peft_model_state_dict
 
         saved = read_tensors(folder, sets[0])
         require_one_set(folder, sets, "base_model")
@@ -34,13 +35,12 @@ def load_adapter(folder: Path, base: Any, base_fingerprint: Fingerprint) -> tupl
         model = _writable_copy(base, saved, config)
         _resize_embeddings(model, saved)
         wrapped = PeftModel.from_pretrained(model, str(folder), torch_device="cpu")
-        # peft only warns of a tensor that it did not load, so what it would save now is held to the file.
-        loaded = get_peft_model_state_dict(wrapped, save_embedding_layers=False)
-        missing = sorted(loaded.keys() - saved.keys())
+        # `from_pretrained` only warns of tensors that it did not load. This call lists them.
+        report = wrapped.load_adapter(str(folder), "default", torch_device="cpu")
+        missing = sorted(report.missing_keys)
+        unused = sorted(name for name in report.unexpected_keys if not SPARE_COPY.search(name))
         require(not missing, f"{len(missing)} of its adapter's weights are missing, such as {missing[:1]}")
-        held = {name.replace(".default.", ".") for name in wrapped.state_dict()}  # Files omit the adapter's name.
-        for name in sorted(saved.keys() - loaded.keys()):
-            require(name in held, f"its adapter's config leaves the saved tensor {name} unused")
+        require(not unused, f"its adapter's config leaves {len(unused)} saved tensors unused, such as {unused[:1]}")
 
     # peft writes sets as lists, in an order that differs from one process to the next.
     settings = {

@@ -12,6 +12,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 HALF = {"float16": torch.float16, "bfloat16": torch.bfloat16}
+# Packing a weight for oneDNN copies it, and gains a few per cent a product, so a short job is faster without.
+CALLS_BEFORE_PACKING = 8
 PRIVATE_CALLS = ("_linear_pointwise", "_reorder_linear_weight")
 
 
@@ -79,10 +81,12 @@ class FastLinear(nn.Module):
         self.bias = None if bias is None else bias.detach()
         self.weight = weight.detach().to(self.dtype).contiguous()
         self.onednn = uses_onednn(weight) and (precision not in HALF or precision in native_precisions(weight.device))
-        if self.onednn:
-            self.weight = _pack(self.weight)
+        self.calls = 0
 
     def forward(self, inputs: Tensor) -> Tensor:
+        self.calls += 1
+        if self.onednn and self.calls == CALLS_BEFORE_PACKING:
+            self.weight = _pack(self.weight)
         multiply = onednn_linear if self.onednn else functional.linear
         if self.centre is None:
             return multiply(inputs, self.weight, self.bias)
