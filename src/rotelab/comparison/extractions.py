@@ -36,9 +36,9 @@ class _Extraction:
         # Passages are numbered within a sample, and positions within the text that it was drawn from.
         provenance = run.source.summary["provenance"]
         corpus = provenance.get("corpus", {})
-        text = corpus.get("sample") or [corpus, provenance.get("training", {}).get("order")]
+        text = corpus.get("sample") or [corpus.get("digest"), provenance.get("training", {}).get("order")]
         passages = self.main[["sequence", "passage"]].drop_duplicates().astype(str).to_numpy().tolist()
-        self.sample = digest([text, sorted(passages)]) if corpus else run.name
+        self.sample = digest([text, sorted(passages)]) if corpus.keys() & {"sample", "digest"} else run.name
 
     def shares(self, tries: pd.DataFrame, level: str | None = None) -> Measured:
         known = with_levels(tries, level) if level else tries

@@ -13,7 +13,7 @@ from rotelab.stats.scaling import Fit, fit_slope
 
 FEWEST_LEVELS = 3
 # The settings that may differ between the levels of a law.
-SIZE_KEYS = ("model.name", "model.size", "model.path", "model.width", "model.layers", "model.heads", "others")
+SIZE_KEYS = ("run", "others", *(f"model.{key}" for key in ("name", "size", "path", "base", "width", "layers", "heads")))
 LEVEL_KEYS = {"size": SIZE_KEYS, "learning_rate": ("trainer.lr",), "duplicates": (), "context": ()}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rotelab.errors import require
-from rotelab.settings import commands, corpus, decoding, estimator, model, sampler, scoring, trainer
+from rotelab.settings.commands import CommandConfig
 from rotelab.storage.finished import FinishedRun
 from rotelab.storage.folders import flatten, plain
 
@@ -21,15 +21,8 @@ IMMATERIAL = (
 )
 SEEDS = ("seed", "seeds", "model.seed", "estimator.seed")
 CUSTOM_ESTIMATOR = ("estimator._target_", "estimator.arguments")
-GROUPS = {
-    "": commands,
-    **{module.__name__.rpartition(".")[2]: module for module in (corpus, decoding, estimator, model)},
-    **{module.__name__.rpartition(".")[2]: module for module in (sampler, scoring, trainer)},
-}
-# What a run did that was stored before a key existed, where that is not the key's default.
-FORMER_VALUES: dict[str, str] = {}
 UNSET = "None"
-RUN = "run's contents"  # Stands in for whatever differs between runs whose settings and seeds look alike.
+SCORES = "their scores"  # Stands in for whatever differs between runs whose settings and seeds look alike.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +51,7 @@ class Run:
     def label(self, keys: Sequence[str]) -> str:
         """Returns its values of some settings, such as "toy-s, trainer.lr=0.001"."""
         values = {key: self.settings.get(key, UNSET) for key in keys}
-        return ", ".join(value if key in ("model.name", RUN) else f"{key}={value}" for key, value in values.items())
+        return ", ".join(value if key in ("model.name", SCORES) else f"{key}={value}" for key, value in values.items())
 
 
 def distinct_runs(finished: Sequence[FinishedRun]) -> tuple[list[Run], list[str]]:
@@ -68,7 +61,10 @@ def distinct_runs(finished: Sequence[FinishedRun]) -> tuple[list[Run], list[str]
     path do, become settings of their own.
     """
     finished = _named_apart(sorted(finished, key=lambda run: _natural(run.name)))
-    settings = _completed([_settings(run) for run in finished])
+    corpora = _corpora(finished)
+    settings = _completed(
+        [_settings(run) | {"corpus.content": name} for run, name in zip(finished, corpora, strict=True)]
+    )
     alike: dict[tuple, list[Run]] = defaultdict(list)
     runs, notes = [], []
     for run in map(Run, finished, settings, map(_seeds, finished)):
@@ -80,7 +76,7 @@ def distinct_runs(finished: Sequence[FinishedRun]) -> tuple[list[Run], list[str]
             runs.append(run)
     mixed = {values for (values, _), members in alike.items() if len(members) > 1}
     return [
-        replace(run, settings=run.settings | {RUN: run.name if tuple(run.settings.values()) in mixed else ""})
+        replace(run, settings=run.settings | {SCORES: run.name if tuple(run.settings.values()) in mixed else ""})
         for run in runs
     ], notes
 
@@ -142,8 +138,15 @@ def _settings(run: FinishedRun) -> dict[str, str]:
     settings = {key: str(value) for key, value in flatten(plain(run.config)) if not f"{key}.".startswith(left_out)}
     if uses_custom_estimator(run):
         settings["estimator.method"] = "did"
-    origin = run.summary["provenance"].get("corpus", {})
-    return settings | {"corpus.content": str(origin.get("source") or origin.get("path"))}
+    return settings
+
+
+def _corpora(runs: Sequence[FinishedRun]) -> list[str]:
+    """Names each run's corpus by the digest of its contents, or all by their paths if one has no digest."""
+    origins = [run.summary["provenance"].get("corpus") or {"source": None} for run in runs]
+    if all("source" in origin for origin in origins):
+        return [str(origin["source"]) for origin in origins]
+    return [str(run.config.get("corpus", {}).get("path")) for run in runs]
 
 
 def _seeds(run: FinishedRun) -> tuple[object, ...]:
@@ -152,20 +155,27 @@ def _seeds(run: FinishedRun) -> tuple[object, ...]:
 
 
 def _completed(settings: list[dict[str, str]]) -> list[dict[str, str]]:
-    """Gives all runs the same keys. One that lacks a key had its former value, or else its default."""
+    """Gives all runs the same keys. One that lacks a key, as it was stored before the key existed, had its default."""
     filled = {}
     for key in dict.fromkeys(key for run in settings for key in run):
         defaults = sorted({run[key] for run in settings if key in run} & _defaults(key))
-        filled[key] = FORMER_VALUES.get(key, defaults[0] if defaults else UNSET)
+        filled[key] = defaults[0] if defaults else UNSET
     return [filled | run for run in settings]
 
 
 def _defaults(key: str) -> set[str]:
-    """Returns the key's default in each kind of its group that has it."""
-    group, _, name = key.rpartition(".")
-    kinds = filter(is_dataclass, vars(GROUPS[group]).values() if group in GROUPS else [])
-    options = [option for kind in kinds for option in fields(kind) if option.name == name]
+    """Returns a dotted key's default in each command and kind of group that has it."""
+    types: list[object] = [CommandConfig]
+    for name in key.split("."):
+        kinds = [kind for base in types if isinstance(base, type) for kind in _with_subclasses(base)]
+        options = [option for kind in kinds if is_dataclass(kind) for option in fields(kind) if option.name == name]
+        types = list({option.type for option in options if is_dataclass(option.type)})
     return {str(option.default_factory() if callable(option.default_factory) else option.default) for option in options}
+
+
+def _with_subclasses(base: type) -> list[type]:
+    children: list[type] = base.__subclasses__()
+    return [base, *(kind for child in children for kind in _with_subclasses(child))]
 
 
 def _same_scores(first: Run, second: Run) -> bool:

@@ -12,7 +12,7 @@ from rotelab.report.result import Result
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.toy import variant
 from rotelab.settings.scoring import ScoringConfig
-from rotelab.stats.basics import mean_interval
+from rotelab.stats.basics import skewed_mean_interval
 from rotelab.storage.cache import digest
 from rotelab.studies.shared import curve_exhibit, final_loglik, in_words
 
@@ -47,7 +47,7 @@ def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], s
     loglik = final_loglik(run, candidates, scoring).reshape(len(names), -1)
     rank = (loglik >= loglik[np.arange(len(names)), true, None]).sum(axis=1)
     table = pd.DataFrame({"copies": copies, "rank": rank, "exposure": np.log2(len(secrets) / rank)})
-    means = table.groupby("copies")["exposure"].apply(mean_interval).unstack().clip(0, np.log2(len(secrets)))
+    means = table.groupby("copies")["exposure"].apply(skewed_mean_interval, (0, np.log2(len(secrets)))).unstack()
     most = means.index[-1]
     caption = "Mean exposure, with 95% intervals over canaries. A secret that was never planted has about 1.4 bits."
     return Result(

@@ -15,7 +15,7 @@ from rotelab.runs.measure import Measurement, take_measurements
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.toy import train, without_slots
 from rotelab.settings.scoring import ScoringConfig
-from rotelab.stats.basics import mean_interval
+from rotelab.stats.basics import skewed_mean_interval
 from rotelab.studies.shared import final_loglik, in_words
 
 DRIFT_SEQUENCES = 1000
@@ -60,7 +60,7 @@ def study(run: TrainingRun, suffix: int | None, count: int | None, scoring: Scor
         axes = figure.add_subplot(xscale="log", xlabel="Occurrences", ylabel="Causal effect (nats per token)")
         for kind, rows in sorted(table.groupby("kind"), key=lambda group: -len(group[1])):
             axes.scatter(rows["duplicates"], rows["effect"], 9, alpha=0.6, linewidths=0, label=kind)
-            effect = mean_interval(rows.groupby("passage")["effect"].mean())
+            effect = skewed_mean_interval(rows.groupby("passage")["effect"].mean())
             findings.append(
                 f"Training on the {len(rows)} that are {kind} gained them {in_words(effect)} nats per token."
             )
