@@ -81,8 +81,10 @@ def law_exhibits(laws: Sequence[ScalingLaw]) -> list[Exhibit]:
             fitted.setdefault(law.law, []).append((law, law.fit))
     exhibits = []
     for name, lines in fitted.items():
+        kinds = {"Extractable share" if law.quantity == "extractable" else "Memorisation" for law, _ in lines}
+        what = " or ".join(sorted(kinds)).capitalize()
         with style.figure() as figure:
-            axes = figure.add_subplot(xscale="log", xlabel=AXES.get(name, "Learning rate"), ylabel="Effect, or share")
+            axes = figure.add_subplot(xscale="log", xlabel=AXES.get(name, "Learning rate"), ylabel=what)
             for colour, (law, fit) in zip(cycle(style.COLOURS), lines):
                 points, label = law.points, f"{law.quantity} with {law.setting}" if law.setting else law.quantity
                 ends = points[["lower", "upper"]].clip(0, 1) if law.quantity == "extractable" else points
