@@ -15,6 +15,7 @@ from rotelab.scoring import linear
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.decoding import generated_batches, log_chance_batches
 from rotelab.scoring.greedy import verdict_batches
+from rotelab.scoring.loading import take_fingerprint
 
 IDS, LABELS = masked_examples()
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
@@ -44,6 +45,18 @@ def test_hooks_and_patches_are_kept(name, how):
     assert np.abs(plain_scores(model, IDS, LABELS) - before)[:, 0].max() > 0.05
     assert_plain(model)
     assert rotelab.extractable(model, greedy(model, [IDS[0]], 6, use_cache=False, logits_to_keep=0), 6).all()
+
+
+def test_a_head_with_a_forward_of_its_own_is_not_taken_for_a_linear_map():
+    class Head(torch.nn.Linear):
+        def forward(self, hidden):
+            return super().forward(hidden) * torch.linspace(0, 2, 97)
+
+    model = tiny_model()
+    linear_digest = take_fingerprint(model).digest
+    model.get_output_embeddings().__class__ = Head
+    assert_plain(model)
+    assert take_fingerprint(model).digest != linear_digest
 
 
 @pytest.mark.parametrize(

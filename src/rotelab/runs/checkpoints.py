@@ -159,7 +159,7 @@ class CheckpointSource:
         if self.folder:
             names = [child.name for child in self.folder.iterdir() if child.is_dir()]
         else:
-            self._commits = hub.branches(self.path, self.cache)
+            self._commits = self._commits or hub.branches(self.path, self.cache)
             names = list(self._commits)
         steps: dict[int, str] = {}
         for name in sorted(names):

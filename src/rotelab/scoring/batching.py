@@ -17,15 +17,20 @@ Batches = Iterator[tuple[np.ndarray, np.ndarray]]  # The numbers of some sequenc
 
 
 def in_batches(
-    backbone: Backbone, lengths: np.ndarray, work: Callable[[np.ndarray], Tensor], batch_size: int | None
+    backbone: Backbone,
+    lengths: np.ndarray,
+    work: Callable[[np.ndarray], Tensor],
+    batch_size: int | None,
+    scale: float = 1,
 ) -> Batches:
     """Calls `work` with the numbers of each batch's sequences, longest first, in smaller batches if memory runs out.
 
-    `lengths` are the tokens that each sequence puts through the model. Those with none are passed over.
+    `lengths` are the tokens that each sequence puts through the model. Those with none are passed over. Without
+    a `batch_size`, a batch holds `scale` times the device's usual number of tokens.
     """
     order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     ordered = lengths[order]
-    budget = batch_tokens(backbone) if batch_size is None else batch_size * int(lengths.max(initial=0))
+    budget = int(scale * batch_tokens(backbone)) if batch_size is None else batch_size * int(lengths.max(initial=0))
     start = 0
     while start < len(order):
         longest = int(ordered[start])

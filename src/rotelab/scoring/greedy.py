@@ -14,7 +14,7 @@ from rotelab.data.sequences import Sequences
 from rotelab.errors import NonFinite, require, require_at_least
 from rotelab.progress import progress
 from rotelab.scoring.backbone import Backbone
-from rotelab.scoring.batching import Batches, batch_tokens, in_batches, padded_batch, tile_positions
+from rotelab.scoring.batching import Batches, in_batches, padded_batch, tile_positions
 from rotelab.scoring.inputs import sequences_for
 from rotelab.scoring.view import evaluating
 
@@ -95,8 +95,8 @@ def verdict_batches(
         return alive
 
     # Most sequences take only the short pass, so that is what a batch is sized for.
-    reach = int(spans[..., 0].max(initial=0)) + PEEK
-    return in_batches(backbone, lengths, judge, batch_size or max(1, batch_tokens(backbone) // reach))
+    reach = np.minimum(spans[..., 0].max(axis=1, initial=0) + PEEK, lengths)
+    return in_batches(backbone, lengths, judge, batch_size, scale=lengths.sum() / max(reach.sum(), 1))
 
 
 def _hidden_before(backbone: Backbone, ids_BT: Tensor, start: Tensor, stop: Tensor) -> Tensor:

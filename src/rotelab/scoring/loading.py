@@ -89,6 +89,9 @@ def take_fingerprint(model: Any) -> Fingerprint:
     saved = model.state_dict().keys()
     hashes |= {name: _hash(buffer) for name, buffer in model.named_buffers() if name in saved}
     config = {key: repr(value) for key, value in model.config.to_dict().items() if key not in NOT_ARCHITECTURE}
+    head = type(model.get_output_embeddings())
+    if head.forward is not torch.nn.Linear.forward:  # It is scored by its own forward, and not as a linear map.
+        config["output layer"] = head.__name__
     switches = rope_switches(model.config)
     return Fingerprint(digest([hashes, config]), digest(hashes), telling, *count_parameters(model), switches)
 
