@@ -112,3 +112,14 @@ def test_a_probe_vouches_only_for_its_own_device(score, monkeypatch):
     assert score(precision="tf32").computed == 0
     with pytest.raises(InputError, match="precision=tf32 is off"):
         score(as_sequences(IDS), precision="tf32")
+
+
+def test_the_command_reports_the_precision_that_it_used(lab, monkeypatch):
+    monkeypatch.setattr(linear, "native_precisions", lambda _: ["bfloat16"])
+    np.save(lab.folder / "rows.npy", np.random.default_rng(0).integers(2, 97, (40, 8)))
+    line = ["score", "model=hf", f"model.path={save_run(lab.folder / 'run', [0, 5])}", "corpus=tokens"]
+    line += [f"corpus.path={lab.folder}/rows.npy", "corpus.batch_size=4"]
+    exact, fast = lab.run(*line), lab.run(*line, "scoring.precision=fast")
+    assert fast.summary["provenance"]["precision"]["used"] == "float32" and fast.metrics["work/rows_scored"] == 0
+    assert fast.table("panel").equals(exact.table("panel"))
+    assert "is off by up to" in lab.refusal(*line, "scoring.precision=bfloat16")

@@ -90,6 +90,17 @@ def test_the_hash_of_weights_is_that_of_caches_in_format_1():
     assert loading.take_fingerprint(model).values == "c38d16adf46422c2ce88f999a00316c8"
 
 
+def test_a_fingerprint_from_before_the_stricter_audit_is_taken_again(tmp_path, cache):
+    folder = save_run(tmp_path / "run", [1]) / "step1"
+    fingerprint = loading.take_fingerprint(loading.load_model(folder))
+    scores_of(loader_of(folder.parent, cache))
+    edit_tensors(folder / "model.safetensors", {"lm_head.bias": torch.ones(97)})
+    loader = loader_of(folder.parent, cache)
+    cache.store("weights", loader.checkpoints[0].identity, vars(fingerprint))
+    with pytest.raises(InputError, match=r"unused, such as lm_head\.bias"):
+        scores_of(loader)
+
+
 def test_a_changed_router_bias_is_scored_again(tmp_path, cache):
     experts = {
         "n_routed_experts": 4,
