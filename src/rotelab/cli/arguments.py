@@ -33,9 +33,10 @@ def for_hydra(arguments: list[str], command: str) -> list[str]:
     overrides = [_override(text, sweep) for text in _with_groups(overrides, command)]
     words = [word for flag in flags for word in flag.split("=", 1)]
     folders = [folder for flag, folder in pairwise(words) if flag in ("--config-dir", "-cd")]
-    if folders or any("custom" in text for text in overrides):  # Composing takes time, and no shipped config is custom.
+    targets = {text.partition("._target_=")[0] for text in overrides if "._target_=" in text}
+    if folders or targets or any("custom" in text for text in overrides):  # No shipped config is custom.
         jobs = _jobs(command, overrides, folders)
-        overrides = [_as_argument(text, jobs) for text in overrides]
+        overrides = [_as_argument(text, jobs, targets) for text in overrides]
     return flags + overrides
 
 
@@ -82,7 +83,7 @@ def choices_of(overrides: list[str], groups: Collection[str]) -> list[list[str]]
     ]
 
 
-def _as_argument(text: str, jobs: list[Any]) -> str:
+def _as_argument(text: str, jobs: list[Any], targets: set[str]) -> str:
     """Makes a key an argument of its group's plug-in, if that group is custom in every job and lacks the key."""
     if not (match := re.match(r"(\w+)\.(\w+)(.*)", text, re.DOTALL)):
         return text
@@ -91,7 +92,7 @@ def _as_argument(text: str, jobs: list[Any]) -> str:
         node = job.get(group)
         if not isinstance(node, Mapping) or "arguments" not in node or (key != "arguments" and key in node.keys()):  # noqa: SIM118
             return text
-        if job.hydra.runtime.choices.get(group) != "custom" and not node.get("_target_"):
+        if job.hydra.runtime.choices.get(group) != "custom" and not node.get("_target_") and group not in targets:
             return text
     return f"++{text}" if key == "arguments" else f"++{group}.arguments.{key}{rest}"
 
