@@ -18,7 +18,10 @@ def prepared_run(command: str, run: TrainingRun | None, cache: str | Path | None
     """The run with this cache and this seed for sampling, or the command's default toy."""
     if run is None:
         return default_run(command, seed=seed or 0, cache=cache)
-    require(isinstance(run, TrainingRun), f"a run comes from rotelab.open_run or rotelab.make_run, not {run!r:.40}")
+    require(
+        isinstance(run, TrainingRun),
+        f"a run comes from rotelab.open_run or rotelab.make_run, not a {type(run).__name__}",
+    )
     if cache is not None and Cache.at(cache) != run.cache:
         run = replace(run, cache=Cache.at(cache))
     return run if seed is None else replace(run, seeds=replace(run.seeds, sample=seed, bootstrap=seed))

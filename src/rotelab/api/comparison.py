@@ -42,7 +42,7 @@ def compare(runs: Any, *, outcome: str = "loglik", baseline: str | None = None, 
             summary |= {"metrics": run.metrics, "provenance": plain(run.provenance)}
             finished.append(FinishedRun(str(name), run.config, summary, run.tables))
         else:
-            require(isinstance(run, str | Path), f"compare takes results and folders, not {run!r:.40}")
+            require(isinstance(run, str | Path), f"compare takes results and folders, not a {type(run).__name__}")
             opened, left_out = open_runs(find_folders(str(run)))
             finished, notes = finished + opened, notes + left_out
     common = {"command": "compare", "seed": seed, "seeds": vars(SeedsConfig().plus(seed))}

@@ -88,7 +88,10 @@ def _columns(examples: Any, labels: Any) -> dict[str, Any]:
     if isinstance(examples, pa.Table):
         examples = dict(zip(examples.column_names, examples.columns, strict=True))
     elif not isinstance(examples, Mapping | pd.DataFrame) and not hasattr(examples, "shape"):
-        require(not isinstance(examples, str) and np.iterable(examples), f"{examples!r:.40} is not a set of examples")
+        require(
+            not isinstance(examples, str) and np.iterable(examples),
+            f"a {type(examples).__name__} is not a set of examples",
+        )
         examples = [examples[at] for at in range(len(examples))] if hasattr(examples, "__getitem__") else list(examples)
         if examples and isinstance(examples[0], Mapping):
             names = dict.fromkeys(name for example in examples for name in example)

@@ -16,7 +16,7 @@ UNSUPPORTED_ADAPTERS = ("XLORA", "POLY")
 
 def unwrap(model: Any) -> Any:
     """Returns the transformers model inside DDP, DataParallel, torch.compile and PEFT wrappers, adapters included."""
-    require(isinstance(model, nn.Module), f"expected a model loaded by transformers, not {model!r:.40}")
+    require(isinstance(model, nn.Module), f"expected a model loaded by transformers, not a {type(model).__name__}")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
     if "_orig_mod" in model._modules:
