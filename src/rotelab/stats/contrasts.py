@@ -129,7 +129,7 @@ def _require_scored(panel: Panel, group: np.ndarray, at: np.ndarray, member: np.
 
 
 def centring(cells: Cells, totals: np.ndarray, differenced: bool) -> sparse.csr_array:
-    """Returns the weights on presence that centre a cohort on its mean, and its controls on their pool's, as R did does.
+    """Returns R did's weights on presence, which centre a cohort on its mean and its controls on their pool's.
 
     `totals` has a row for each block of a contrast's columns.
     """
