@@ -14,8 +14,9 @@ from rotelab.profiling.panel import score_panel
 from rotelab.profiling.profile import profile_run
 from rotelab.profiling.retraining import validate_run
 from rotelab.profiling.sample import draw_sample
-from rotelab.report.exposures import describe_exposures, describe_overlap
+from rotelab.report.exposures import describe_exposures
 from rotelab.report.influence import describe_influence
+from rotelab.report.overlap import describe_overlap
 from rotelab.report.profile import describe_panel
 from rotelab.report.result import Result
 from rotelab.report.runs import describe_run, describe_scoring
@@ -66,7 +67,7 @@ def profile(
     return (
         describe_panel(found.analysis)
         + describe_exposures(found.repeated, found.exposures)
-        + describe_overlap(found.overlap)
+        + describe_overlap(found.overlap, found.analysis.diagnosis)
         + describe_scores(found.scored.panel)
         + describe_run(found.run)
         + describe_scoring(found.scored)

@@ -17,7 +17,8 @@ def sample_cohorts(
     """Draws the sample. Columns: sequence, cohort, batch, exposures.
 
     Controls come from `held_out` if given, else from sequences that training never used, else from those
-    that it used only after the last checkpoint. Sequences seen by the first checkpoint have no baseline.
+    that it used only after the last checkpoint, else from the last cohort, which is then sampled to their number.
+    Sequences seen by the first checkpoint have no baseline.
     """
     optimizer_steps = order.steps
     cohort = cohort_of(optimizer_steps, steps)
@@ -28,6 +29,9 @@ def sample_cohorts(
     pool = order.unseen if held_out is None else held_out
     if not len(pool):
         pool = _spread(order, optimizer_steps[np.isnan(cohort)], sampler.held_out, None, seed)["sequence"].to_numpy()
+    if not len(pool) and sampler.held_out > sampler.rows:
+        last = _spread(order, optimizer_steps[cohort == np.nanmax(cohort)], sampler.held_out, sampler.batches, seed)
+        trained = pd.concat([trained, last]).drop_duplicates("sequence")
     controls = pd.DataFrame({"sequence": shuffled(pool, seed, "held out")[: sampler.held_out], "exposures": 0})
     return label_cohorts(pd.concat([trained, controls]), steps)
 
@@ -56,11 +60,3 @@ def _spread(order: Order, steps: np.ndarray, rows: int, most_batches: int | None
     candidates = candidates.iloc[np.argsort(priority(candidates["sequence"].to_numpy(), seed, "rows"))]
     turn = candidates.groupby("batch").cumcount()
     return candidates.iloc[np.lexsort((priority(candidates["batch"].to_numpy(), seed, "batches"), turn))[:rows]]
-
-
-def first_scored_step(sample: pd.DataFrame, steps: Sequence[int], leads: int | None) -> np.ndarray:
-    """The step from which each sequence is scored: with `leads`, that many checkpoints before its cohort's base."""
-    if leads is None:
-        return np.full(len(sample), steps[0])
-    base = np.searchsorted(steps, sample["cohort"].fillna(steps[0]).to_numpy(int)) - 1
-    return np.asarray(steps)[np.maximum(base - leads, 0)]

@@ -1,9 +1,13 @@
 """The choices that turn a run into a profile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from rotelab.data.design import scoring_design
 from rotelab.runs.run import TrainingRun
 from rotelab.scoring.outcomes import Outcome, resolve_outcomes
 from rotelab.settings.estimator import EstimatorConfig
@@ -26,6 +30,15 @@ class ProfileOptions:
     def outcomes(self) -> list[str]:
         """The names of the panel's outcome columns."""
         return list(resolve_outcomes(self.scoring.outcomes))
+
+    @property
+    def needs_ngrams(self) -> bool:
+        """Whether the estimator uses the n-gram covariates."""
+        return self.estimator.method == "adjusted"
+
+    def scored_at(self, sample: pd.DataFrame, steps: Sequence[int]) -> np.ndarray:
+        """Returns, as sequences by steps, whether each is scored."""
+        return scoring_design(sample, steps, self.sampler.design, self.sampler.leads)
 
     def estimator_for(self, run: TrainingRun) -> EstimatorConfig:
         """The estimator, with the run's own kind of control and with the directions of the user's outcomes."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rotelab.data.cohorts import first_scored_step
 from rotelab.errors import require
 from rotelab.profiling.options import ProfileOptions
 from rotelab.runs.audit import Audited, audit_scores
@@ -33,12 +32,14 @@ def score_panel(
 ) -> ScoredPanel:
     """Scores the sample at each of the run's steps, or only at `steps`. The run must have been trained."""
     steps = run.steps if steps is None else steps
-    first = first_scored_step(sample.table, run.steps, options.sampler.leads)
+    is_scored: dict[int | None, np.ndarray] = dict(
+        zip(run.steps, options.scored_at(sample.table, run.steps).T, strict=True)
+    )
 
     def chosen(checkpoint: Checkpoint) -> np.ndarray:
-        return np.flatnonzero(first <= checkpoint.step)
+        return np.flatnonzero(is_scored[checkpoint.step])
 
-    rows = [np.flatnonzero(first <= step) for step in steps]
+    rows = [np.flatnonzero(is_scored[step]) for step in steps]
     if run.scores is not None:
         return ScoredPanel(lay_out(sample.table, steps, rows, _recorded(run.scores, sample, steps, rows, options)))
     checkpoints = [checkpoint for checkpoint in run.checkpoints if checkpoint.step in steps]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rotelab.data.cohorts import first_scored_step
+from rotelab.data.design import scoring_design
+from rotelab.profiling.covariates import reference_ids
 from rotelab.profiling.options import ProfileOptions
 from rotelab.profiling.sample import choose_sample
 from rotelab.runs.run import TrainingRun
 from rotelab.scoring.cost import Cost, config_from, scoring_cost
+from rotelab.settings.sampler import DESIGNS
 from rotelab.stats.estimate import estimate_with
 from rotelab.stats.planning import Pilot
 from rotelab.storage.tables import BYTES_A_SCORE
@@ -28,6 +30,7 @@ class Plan:
     length: int
     checkpoints: int
     passes: int
+    passes_by_design: dict[str, int]
     memory_bytes: int
     checkpoint_bytes: list[int]  # To download, for each.
     sequence_bytes: int  # To download.
@@ -52,8 +55,10 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
     """Counts a profile's forward passes and downloads, and times one layer of its model on this machine."""
     sample, steps, length = choose_sample(run, options), run.steps, run.sequences.shape[1]
     validation = options.sampler.held_out if run.validation else 0
-    first = first_scored_step(sample, steps, options.sampler.leads)
-    passes = sum(int((first <= step).sum()) + validation for step in steps)
+    added = pd.DataFrame({"cohort": np.nan, "validation": np.ones(validation, bool)})
+    table = pd.concat([sample.assign(validation=sample.get("validation", False)), added])
+    by_design = {name: int(scoring_design(table, steps, name, options.sampler.leads).sum()) for name in DESIGNS}
+    passes = by_design[options.sampler.design]
     untrained = None if run.checkpoints else run.known_retraining().spec
     if untrained:
         shape = toy_config(untrained.model, untrained.vocabulary, length)
@@ -63,15 +68,19 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
     typical = round(np.mean(getattr(run.sequences, "lengths", length)))
     cost, sequences = scoring_cost(shape, max(typical, 2), run.accelerator), len(sample) + validation
     to_fetch = getattr(run.sequences, "download_bytes", lambda _: 0)
+    read = sample["sequence"].to_numpy()
+    if options.needs_ngrams:
+        read = np.append(read, reference_ids(run, sample, typical))
     return Plan(
         cost=cost,
         sequences=sequences,
         length=typical,
         checkpoints=len(steps),
         passes=passes,
+        passes_by_design=by_design,
         memory_bytes=LIBRARY_BYTES + cost.memory_bytes + passes * BYTES_A_SCORE + 4 * sequences * typical,
         checkpoint_bytes=[checkpoint.download_bytes() for checkpoint in run.checkpoints],
-        sequence_bytes=to_fetch(sample["sequence"].to_numpy()),
+        sequence_bytes=to_fetch(read),
         training_seconds=untrained.batches.size * cost.seconds_a_row * TRAINING_PER_SCORING if untrained else None,
     )
 
@@ -80,10 +89,12 @@ def size_samples(
     pilot_panel: pd.DataFrame, run: TrainingRun, options: ProfileOptions, effect: float | None, power: float
 ) -> tuple[SampleSize, SampleSize | None]:
     """From a pilot's variances: the sampler's own precision, and the sample that shows `effect`, if any does."""
-    pilot = Pilot(estimate_with(pilot_panel, options.estimator_for(run).with_method("did", draws=0)))
+    result = estimate_with(pilot_panel, options.estimator_for(run).with_method("did", draws=0))
+    pilot, groups = Pilot(result), pd.DataFrame({"cohort": result.panel.cohorts})
 
     def sized(rows: int, held_out: int) -> SampleSize:
-        passes = (rows * pilot.cohorts + held_out) * pilot.steps
+        sizes = pilot.group_sizes(rows, held_out)
+        passes = int(sizes @ options.scored_at(groups, run.steps).sum(axis=1))
         return SampleSize(rows, held_out, pilot.standard_error(rows, held_out), passes)
 
     needed = pilot.sample_for(effect, power) if effect else None

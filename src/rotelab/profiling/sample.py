@@ -1,20 +1,24 @@
 """Draws the sequences that a profile scores: some of each cohort, and controls."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rotelab.data.cohorts import first_scored_step, label_sequences, sample_cohorts
+from rotelab.data.cohorts import label_sequences, sample_cohorts
 from rotelab.data.sequences import Sequences
 from rotelab.data.shuffle import shuffled
 from rotelab.data.texts import open_texts
 from rotelab.data.validation_text import pack_like
-from rotelab.errors import InputError, require
+from rotelab.errors import InputError, require, require_choice
 from rotelab.profiling.options import ProfileOptions
 from rotelab.profiling.panel import lay_out
 from rotelab.runs.run import Sample, TrainingRun
+from rotelab.settings.estimator import NGRAM_COVARIATES, EstimatorConfig
+from rotelab.stats.adjustment import require_controls
 from rotelab.stats.estimate import require_estimable
+from rotelab.stats.pools import control_pools
 from rotelab.storage.limits import require_memory
 from rotelab.storage.tables import BYTES_A_SCORE
 
@@ -31,16 +35,23 @@ def choose_sample(run: TrainingRun, options: ProfileOptions) -> pd.DataFrame:
         require(run.sample is None, "this run's sample was fixed beforehand, so it takes no sampler")
         return label_sequences(order, steps, _checked_choice(options.choose(run, run.seeds.sample), run))
     if run.sample:
-        return run.sample.table
-    return sample_cohorts(order, steps, options.sampler, run.seeds.sample, run.held_out)
+        return _fixed_sample(run.sample, options.estimator_for(run)).table
+    table = sample_cohorts(order, steps, options.sampler, run.seeds.sample, run.held_out)
+    if run.validation and table["cohort"].notna().all():
+        ordinary = sample_cohorts(order, steps, replace(options.sampler, held_out=0), run.seeds.sample, run.held_out)
+        table["extra_control"] = ~table["sequence"].isin(ordinary["sequence"])
+    return table
 
 
 def draw_sample(run: TrainingRun, options: ProfileOptions) -> Sample:
     """Chooses the sequences and reads them, with any validation text."""
     table = choose_sample(run, options)
-    scores = len(table) * len(run.steps)
+    scores = int(options.scored_at(table, run.steps).sum())
     require_memory(scores * BYTES_A_SCORE, f"a panel of {scores:,} scores", "take fewer sequences or checkpoints")
-    sample = _usable(run.sample or Sample(table, run.sequences.take(table["sequence"].to_numpy())))
+    if run.sample:
+        sample = _usable(_fixed_sample(run.sample, options.estimator_for(run)))
+    else:
+        sample = _usable(Sample(table, run.sequences.take(table["sequence"].to_numpy())))
     return _with_validation(sample, run, options.sampler.held_out) if run.validation else sample
 
 
@@ -54,15 +65,30 @@ def require_usable(sample: Sample, run: TrainingRun, options: ProfileOptions) ->
         "checkpoint after the start. Give sequences that were held out at random, or save checkpoints more often",
     )
     few = table.groupby(list(table.columns.intersection(["cohort", "validation"])), dropna=False).head(2)
-    first = first_scored_step(few, steps, options.sampler.leads)
-    pooled = not has_held_out or estimator.control == "not_yet_treated" or estimator.method == "efficient"
-    require(
-        not (pooled and (first > steps[0]).any()),
-        "sampler.leads needs never-trained sequences and estimator.control=never_treated",
-    )
-    chosen = [np.flatnonzero(first <= step) for step in steps]
+    chosen = [np.flatnonzero(is_scored) for is_scored in options.scored_at(few, steps).T]
     blank = lay_out(few, steps, chosen, [pd.DataFrame(0.0, rows, options.outcomes) for rows in chosen])
     require_estimable(blank, estimator)
+    if options.needs_ngrams:
+        covariates = estimator.covariates or NGRAM_COVARIATES
+        for name in covariates:
+            require_choice("each of estimator.covariates", name, NGRAM_COVARIATES)
+        pool = control_pools(table.assign(step=steps[-1]), estimator.control)[0].table
+        cohort = pool["cohort"].to_numpy(float, na_value=np.inf)
+        require_controls(np.sum(cohort == cohort.max()), len(covariates))
+
+
+def _fixed_sample(sample: Sample, estimator: EstimatorConfig) -> Sample:
+    """Leaves out the untrained sequences of the order if validation sequences are the controls in their place."""
+    if estimator.control != "never_treated" or not np.any(sample.table.get("validation")):
+        return sample
+    return _part(sample, sample.table["cohort"].notna() | sample.table["validation"])
+
+
+def _part(sample: Sample, is_kept: pd.Series) -> Sample:
+    kept = np.flatnonzero(is_kept)
+    if is_kept.all():
+        return sample
+    return Sample(sample.table.take(kept).reset_index(drop=True), sample.sequences.take(kept))
 
 
 def _checked_choice(chosen: Any, run: TrainingRun) -> np.ndarray:
@@ -76,11 +102,11 @@ def _usable(sample: Sample) -> Sample:
     """Leaves out sequences in which the loss saw no token, and any that is its cohort's only one."""
     has_targets, cohort = pd.Series(sample.sequences.target_counts > 0), sample.table["cohort"].fillna(-1).to_numpy()
     require(has_targets.any(), "no sampled sequence has a token that the loss saw")
-    kept = np.flatnonzero(has_targets & (has_targets.groupby(cohort).transform("sum") > 1))
-    require((cohort[kept] >= 0).any(), "no cohort has two sequences, so no variance is known: take fewer checkpoints")
-    if len(kept) == len(sample.table):
-        return sample
-    return Sample(sample.table.take(kept).reset_index(drop=True), sample.sequences.take(kept))
+    is_kept = has_targets & (has_targets.groupby(cohort).transform("sum") > 1)
+    require(
+        (cohort[is_kept] >= 0).any(), "no cohort has two sequences, so no variance is known: take fewer checkpoints"
+    )
+    return _part(sample, is_kept)
 
 
 def _with_validation(sample: Sample, run: TrainingRun, count: int) -> Sample:
@@ -96,6 +122,8 @@ def _with_validation(sample: Sample, run: TrainingRun, count: int) -> Sample:
     chosen = np.sort(shuffled(np.arange(source.shape[0]), run.seeds.sample, "validation")[:count])[::-1]
     require(len(chosen) > 1, f"corpus.validation gives {len(chosen)} sequences of {source.shape[1]} tokens: too few")
     added = pd.DataFrame({"sequence": -1 - chosen, "exposures": 0, "validation": True})
+    if "extra_control" in sample.table:
+        added["extra_control"] = False
     table = pd.concat([added, sample.table.assign(validation=False)], ignore_index=True)
     columns = [*sample.table.columns, "validation"]
     return Sample(table[columns], Sequences.concatenate([source.take(chosen), sample.sequences]))

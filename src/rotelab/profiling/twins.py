@@ -8,7 +8,9 @@ import pandas as pd
 
 from rotelab.data.split import DataSplit
 from rotelab.errors import require, require_choice
+from rotelab.profiling.covariates import ngram_covariates
 from rotelab.profiling.options import ProfileOptions
+from rotelab.profiling.overlap import inspect_text
 from rotelab.profiling.panel import ScoredPanel, score_panel
 from rotelab.profiling.sample import choose_sample
 from rotelab.runs.run import Sample, TrainingRun
@@ -49,18 +51,31 @@ def train_twins(run: TrainingRun, options: ProfileOptions, on_step: Observer | N
     """Trains a run and its twin, and scores both."""
     retraining, outcome = run.known_retraining(), twin_outcome(options)
     trainer = retraining.spec.trainer
-    require(options.sampler.leads is None, "the truth needs a full panel: leave sampler.leads unset")
+    is_full = options.sampler.leads is None and options.sampler.design == "full"
+    require(is_full, "the truth needs a full panel: leave sampler.leads and sampler.design as they are")
     require(trainer.checkpoint_every > 1, "the truth needs several batches a cohort: raise trainer.checkpoint_every")
     swaps = swap_sequences(retraining.split, choose_sample(run, options))
     controls = swaps.controls["sequence"].to_numpy()
     require(len(controls) > 1, "the truth needs held-out sequences: raise sampler.held_out")
     ids = np.concatenate([swaps.slots["sequence"], swaps.slots["reserve"], controls])
-    sample = Sample(pd.DataFrame({"sequence": ids, "cohort": None, "batch": None}), run.sequences.take(ids))
+    sample = Sample(pd.DataFrame({"sequence": ids, "cohort": np.nan, "batch": None}), run.sequences.take(ids))
 
     run = train(run, on_step)
     scored = [score_panel(member, sample, options) for member in (run, train(variant(run, batches=swaps.batches)))]
     scores = [member.panel.pivot(index="sequence", columns="step", values=outcome) for member in scored]
-    return Twins(run, TwinPair(swaps.slots, controls, scores[0], scores[1], symmetric=not trainer.twice), scored[0])
+    text = tuple(
+        _text_of(run, swaps.slots[column], controls, batches)
+        for column, batches in [("sequence", retraining.spec.batches), ("reserve", swaps.batches)][: 2 - trainer.twice]
+    )
+    pair = TwinPair(swaps.slots, controls, scores[0], scores[1], not trainer.twice, ngram_covariates(run, sample), text)
+    return Twins(run, pair, scored[0])
+
+
+def _text_of(run: TrainingRun, trained: pd.Series, controls: np.ndarray, batches: np.ndarray) -> pd.DataFrame:
+    """Returns what the text shows of a panel from the run that was trained on `batches`."""
+    ids = np.concatenate([trained, controls])
+    table = pd.DataFrame({"sequence": ids, "cohort": np.where(np.isin(ids, controls), np.nan, 1)})
+    return inspect_text(run, Sample(table, run.sequences.take(ids)), batches.ravel())[0]
 
 
 def require_exact_replica(run: TrainingRun) -> None:

@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from rotelab.profiling.overlap import Overlap
 from rotelab.report import style
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.wording import format_interval
@@ -46,15 +45,3 @@ def describe_exposures(repeated: int, effects: pd.DataFrame) -> Result:
     return result + Result(
         exhibits=[Exhibit("exposures", "Each exposure", caption, figure)], tables={"exposures": effects}
     )
-
-
-def describe_overlap(overlap: Overlap | None) -> Result:
-    """Says how much of the held-out text was trained on in other sequences."""
-    if overlap is None:
-        return Result(findings=["There is no held-out text whose overlap with trained text could be measured."])
-    searched = "trained text" if overlap.complete else "the sampled trained sequences, a small part of the trained text"
-    finding = (
-        f"Of the held-out sequences' {overlap.length}-grams, {overlap.ngrams:.1%} also occur in {searched}, and "
-        f"{overlap.sequences:.1%} of held-out sequences have such an n-gram."
-    )
-    return Result(findings=[finding], metrics={"overlap/runs": overlap.ngrams, "overlap/rows": overlap.sequences})

@@ -15,11 +15,16 @@ def describe_plan(plan: Plan) -> Result:
             f"{decimal(checkpoints)} of checkpoints, of which about {decimal(2 * max(plan.checkpoint_bytes))} are on "
             f"disk at a time, and {decimal(plan.sequence_bytes)} of sequences."
         )
+    designs = ", and ".join(
+        f"sampler.design={name} takes {passes:,} passes (about {_duration(passes * cost.seconds_a_row)})"
+        for name, passes in plan.passes_by_design.items()
+    )
     findings = [
         f"The model has {cost.parameters:,} parameters, {cost.non_embedding:,} of them outside the embeddings.",
         f"Downloads: {downloads}",
         f"Forward passes: {plan.passes:,} of {plan.length:,} tokens, for {plan.sequences:,} sequences at "
         f"{plan.checkpoints} checkpoints. Scores already in the cache are counted too.",
+        f"Designs: {designs}.",
         f"Memory: about {decimal(plan.memory_bytes)}.",
         f"Time: about {_duration(plan.scoring_seconds)} of scoring in float32 on this machine's {cost.device}.",
     ]
@@ -30,6 +35,7 @@ def describe_plan(plan: Plan) -> Result:
     metrics = {
         "parameters": cost.parameters,
         "forward_passes": plan.passes,
+        **{f"forward_passes/{name}": passes for name, passes in plan.passes_by_design.items()},
         "memory_bytes": plan.memory_bytes,
         "scoring_seconds": plan.scoring_seconds,
         "download_bytes": checkpoints + plan.sequence_bytes,

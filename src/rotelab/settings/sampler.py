@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rotelab.errors import require_at_least
+from rotelab.errors import require_at_least, require_choice
+
+DESIGNS = ("full", "sparse")
 
 
 @dataclass
@@ -18,17 +20,20 @@ class CohortsConfig(SamplerConfig):
     rows: int = 200
     """Sequences in each cohort. A smaller cohort is taken whole."""
     held_out: int = 2000
-    """Never-trained sequences, and as many validation sequences if there are any."""
+    """Controls: never-trained sequences, or else the last cohort's. As many validation sequences, if there are any."""
     batches: int | None = None
     """The most batches that a cohort's sequences may come from. None: as many as possible."""
     leads: int | None = None
-    """Score a cohort only from this many checkpoints before its base. None: at every checkpoint."""
+    """Score a cohort only from this many checkpoints before its base. None: from the first, or three if sparse."""
+    design: str = "full"
+    """full, or sparse to score a cohort after training only at lags 0, 1, 2, 4 ... and at the end."""
 
     def __post_init__(self) -> None:
         require_at_least("sampler.rows", self.rows, 2)
         require_at_least("sampler.held_out", self.held_out, 0)
         require_at_least("sampler.batches", self.batches, 1)
         require_at_least("sampler.leads", self.leads, 0)
+        require_choice("sampler.design", self.design, DESIGNS)
 
 
 @dataclass

@@ -16,6 +16,15 @@ def controls_needed(covariates: int) -> int:
     return CONTROLS_PER_COEFFICIENT * (covariates + 1)
 
 
+def require_controls(controls: int, covariates: int) -> None:
+    """Refuses a fit on too few controls."""
+    require(
+        controls >= controls_needed(covariates),
+        f"adjusted needs {controls_needed(covariates)} controls to fit its covariates on, and there are {controls}: "
+        "sample more, or use did",
+    )
+
+
 def adjust(panel: Panel) -> Panel:
     """Returns the panel with each outcome minus its regression on the covariates, fitted at each step.
 
@@ -23,12 +32,7 @@ def adjust(panel: Panel) -> Panel:
     Each group's clusters are dealt into folds, and a fold takes the slopes that the other folds' controls give. No
     sequence then enters its own prediction, which would bias the controls' mean and shrink their variance.
     """
-    needed = controls_needed(panel.covariates.shape[1])
-    require(
-        panel.sizes[-1] >= needed,
-        f"adjusted needs {needed} controls to fit its covariates on, and {panel.name_of(-1)} has {panel.sizes[-1]}: "
-        "sample more, or use did",
-    )
+    require_controls(panel.sizes[-1], panel.covariates.shape[1])
     spread = panel.covariates.std(axis=0)
     covariates = (panel.covariates - panel.covariates.mean(axis=0)) / np.where(spread > 0, spread, 1)
     fold = np.concatenate([_folds(panel.cluster[rows]) for rows in panel.rows()])

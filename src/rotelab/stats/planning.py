@@ -17,7 +17,7 @@ class Pilot:
         panel, outcome = result.panel, result.outcomes[0]
         self.pooled = result.settings.control == "not_yet_treated"
         self.has_held_out = panel.has_never_treated
-        self.cohorts, self.steps = len(panel.sizes) - self.has_held_out, len(panel.steps)
+        self.cohorts = len(panel.sizes) - self.has_held_out
         self.cells = int((result.cells["outcome"] == outcome).sum())
         self.batch_effect = batch_effect_ratio(panel, outcome)
         rows, treated, control, batches = panel.rows(), [], [], []
@@ -32,10 +32,14 @@ class Pilot:
             batches.append(clusters if clusters < panel.sizes[k] else np.inf)
         self.treated, self.control, self.batches = np.array(treated), np.array(control), np.array(batches)
 
+    def group_sizes(self, rows: int, held_out: int) -> np.ndarray:
+        """Returns each group's size in a sample. Without never-trained sequences, the last cohort has the controls."""
+        return np.append(np.full(len(self.treated), rows), held_out if self.has_held_out else max(rows, held_out))
+
     def standard_error(self, rows: int, held_out: int) -> float:
         """Returns the standard error with `rows` sequences a cohort and `held_out` controls."""
-        later = self.cohorts - 1 - np.arange(len(self.treated))
-        controls = held_out * self.has_held_out + rows * later * self.pooled
+        sizes = self.group_sizes(rows, held_out)
+        controls = np.cumsum(sizes[:0:-1])[::-1] if self.pooled else sizes[-1]
         treated = (
             self.treated * (1 / rows + self.batch_effect / np.minimum(rows, self.batches)) / (1 + self.batch_effect)
         )

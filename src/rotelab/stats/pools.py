@@ -33,6 +33,9 @@ def control_pools(panel: pd.DataFrame, control: str) -> list[Pool]:
     steps, _, cohort = steps_and_cohorts(panel)
     trained = cohort <= steps[-1]
     require(not (trained & validation).any(), "a sequence marked as validation has a cohort")
+    # Sequences that were added to the last cohort as controls would outweigh the other cohorts.
+    if "extra_control" in panel:
+        trained &= ~panel["extra_control"].to_numpy(bool)
     pools = [
         Pool(panel[trained | validation], "never_treated", "validation sequences"),
         Pool(panel[~validation], "not_yet_treated"),
