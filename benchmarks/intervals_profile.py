@@ -20,7 +20,7 @@ def with_effect(panel):
 
 
 def log_spaced(panel):
-    """Gives a panel of 12 cohorts Pythia's first steps. A cohort has as many batches as steps, so the first have one."""
+    """Gives a panel of 12 cohorts Pythia's first steps. A cohort has a batch a step, so the first have one."""
     index = (panel["cohort"].fillna(0) // 1000).astype(int)
     batch = LOG_STEPS[index] - panel["sequence"] % np.diff(LOG_STEPS)[index - 1]
     trained = panel["cohort"].notna()

@@ -1,5 +1,6 @@
 # @package _global_
-# Lesci et al.'s set-up: their rows, checkpoints and estimator, for six sizes of deduped Pythia.
+# Lesci et al.'s set-up: their sequences, checkpoints and estimator, for six sizes of deduped Pythia.
+# Their sequences from after step 95,000 are not scored, since the controls are validation text.
 # They scored in bfloat16, so expect the three smallest sizes to differ in float32.
 #   rotelab profile experiment=pythia-profiles
 defaults:

@@ -87,8 +87,9 @@ def test_the_papers_experiment_runs_on_its_published_sample(lab, served, trained
     }
     sweep = lab.run("profile", "experiment=pythia-profiles", *PYTHIA[1:], "model.steps=0:30:10")
     panel = pd.read_parquet(sweep.out / "0" / "panel.parquet").query("step == 30")
-    assert panel["cohort"].fillna(-1).tolist() == [-1] * 20 + [10] * 20 + [20] * 20 + [30] * 20 + [-1] * 20
-    assert panel["validation"].tolist() == [True] * 20 + [False] * 80
+    assert panel["cohort"].fillna(-1).tolist() == [-1] * 20 + [10] * 20 + [20] * 20 + [30] * 20
+    assert panel["validation"].tolist() == [True] * 20 + [False] * 60
+    assert (sweep.out / "0" / "calibrated_profile.parquet").exists()
 
 
 def test_plan_downloads_nothing_that_it_counts(lab, served):

@@ -100,7 +100,7 @@ def test_leads_skip_early_scores_and_keep_the_effects(toy, profile):
     ("settings", "message"),
     [
         (["trainer.steps=100000"], "corpus is too small"),
-        (["sampler.leads=0", "estimator.control=not_yet_treated"], "sampler.leads needs never-trained sequences"),
+        (["estimator=adjusted", "sampler.held_out=10"], "adjusted needs 20 controls"),
         (["estimator.outcome=loss"], "no column 'loss'"),
         (["sampler.held_out=0", "trainer.checkpoint_every=40"], "no controls"),
     ],

@@ -18,7 +18,7 @@ def test_validate_finds_an_effect_only_after_training_and_its_repeats_can_be_spr
     assert first["effect"].sum() > 3 * np.linalg.norm(first["se"])
     assert ((placebos["lower"] < 0) & (placebos["upper"] > 0)).all()
     scores = run.table("validation").set_index("estimator")
-    assert list(scores.index) == ["did", "did-not-yet", "diff", "efficient"]
+    assert list(scores.index) == ["did", "did-not-yet", "diff", "efficient", "adjusted"]
     treated = errors.query("estimator == 'did' and step >= cohort")
     assert np.isclose(scores.loc["did", "bias"], (treated["effect"] - treated["truth"]).mean())
 
@@ -35,3 +35,16 @@ def test_plan_sizes_a_sample_from_a_pilot(toy):
     plan = toy.run("plan", *toy.settings, f"pilot={pilot}", "effect=0.08")
     assert f"sampler.rows={plan.metrics['needed/rows']} " in plan.stdout
     assert 0.08 / 8 < plan.metrics["needed/se"] < 0.08 / 3
+
+
+def test_a_custom_estimator_is_scored_beside_ours(toy, lab, monkeypatch):
+    (lab.folder / "mine.py").write_text(
+        "import rotelab\n\ndef shifted(panel):\n"
+        "    return rotelab.estimate(panel, draws=0).cells.eval('effect = effect + 1')\n"
+    )
+    monkeypatch.syspath_prepend(lab.folder)
+    line = ["repeat=1", "estimator=custom", "estimator._target_=mine.shifted"]
+    run = toy.run("validate", *toy.settings, *SAMPLE, *line)
+    scores = run.table("validation").set_index("estimator")
+    assert scores.loc["shifted", "bias"] == pytest.approx(scores.loc["did", "bias"] + 1)
+    assert scores.loc["shifted", "band_coverage"] == 0 and run.table("diagnostics")["leak"].notna().all()
