@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from rotelab.api.profiles import profile, validate
     from rotelab.api.sources import make_run, open_run
     from rotelab.indexing.suffix_index import SuffixIndex
+    from rotelab.outcomes import Outcome
     from rotelab.report.profile_figures import plot
     from rotelab.report.result import Result, load
     from rotelab.runs.run import TrainingRun
     from rotelab.runs.toy import train
     from rotelab.scoring.greedy import extractable
-    from rotelab.scoring.outcomes import Outcome
     from rotelab.scoring.scores import score
     from rotelab.stats.estimate import estimate
     from rotelab.training.hold_out import hold_out
@@ -51,7 +51,7 @@ __all__ = [
 
 _HOMES = {
     "LightningRecorder": "training.lightning_recorder",
-    "Outcome": "scoring.outcomes",
+    "Outcome": "outcomes",
     "Result": "report.result",
     "SuffixIndex": "indexing.suffix_index",
     "TrainerRecorder": "training.trainer_recorder",

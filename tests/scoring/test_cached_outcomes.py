@@ -10,13 +10,13 @@ from support import save_run, tiny_model
 from rotelab import InputError
 from rotelab.data.examples import as_sequences
 from rotelab.data.sequences import Sequences
+from rotelab.outcomes import Outcome
 from rotelab.runs import precision
 from rotelab.runs.checkpoints import CheckpointSource
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.runs.measure import Measure, Measurement, scores, take_measurements
 from rotelab.runs.scores import score_checkpoints
 from rotelab.scoring import linear
-from rotelab.scoring.outcomes import Outcome
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.storage.score_cache import ScoreCache
 

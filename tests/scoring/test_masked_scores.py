@@ -12,8 +12,8 @@ from support import greedy, tiny_model
 from transformers import BatchEncoding
 
 import rotelab
+from rotelab.outcomes import Outcome
 from rotelab.scoring.backbone import Backbone
-from rotelab.scoring.outcomes import Outcome
 
 IDS, LABELS = masked_examples()
 TOKEN = st.tuples(st.integers(2, 96), st.booleans())

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from rotelab.data.design import scoring_design
+from rotelab.outcomes import Outcome, resolve_outcomes
 from rotelab.runs.run import TrainingRun
-from rotelab.scoring.outcomes import Outcome, resolve_outcomes
 from rotelab.settings.estimator import EstimatorConfig
 from rotelab.settings.sampler import CohortsConfig
 from rotelab.settings.scoring import ScoringConfig

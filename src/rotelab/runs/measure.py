@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from rotelab.data.sequences import Sequences
+from rotelab.outcomes import SCORER_VERSION, OutcomeLike
 from rotelab.progress import Advance, progress
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.scoring.fingerprint import Fingerprint
-from rotelab.scoring.outcomes import SCORER_VERSION, OutcomeLike
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.storage.score_cache import ScoreCache
 

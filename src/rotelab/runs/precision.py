@@ -7,11 +7,11 @@ import numpy as np
 
 from rotelab.data.sequences import Sequences
 from rotelab.errors import NonFinite, require
+from rotelab.outcomes import SCORER_VERSION
 from rotelab.progress import progress
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.scoring.fingerprint import Fingerprint
-from rotelab.scoring.outcomes import SCORER_VERSION
 from rotelab.settings.scoring import ScoringConfig
 
 TOLERANCE_NATS = 0.001

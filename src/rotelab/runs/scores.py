@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from rotelab.data.sequences import Sequences
+from rotelab.outcomes import BUILT_IN, OUTCOMES, AnyOutcome, OutcomeLike, resolve_outcomes
 from rotelab.progress import Advance
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.runs.measure import Chosen, Measurement, scores, take_measurements
 from rotelab.runs.precision import Choice, choose_precision, earlier_choice
 from rotelab.scoring.fingerprint import Fingerprint
-from rotelab.scoring.outcomes import BUILT_IN, OUTCOMES, AnyOutcome, OutcomeLike, resolve_outcomes
 from rotelab.settings.scoring import ScoringConfig
 
 

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from rotelab.data.sequences import Sequences
 from rotelab.errors import InputError, NonFinite, require, require_at_least
+from rotelab.outcomes import AnyOutcome, OutcomeLike, resolve_outcomes
 from rotelab.progress import progress
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.batching import Batches, in_batches, padded_batch, tile_positions
 from rotelab.scoring.inputs import sequences_for
-from rotelab.scoring.outcomes import AnyOutcome, OutcomeLike, resolve_outcomes
 from rotelab.scoring.predictions import Predictions
 from rotelab.scoring.view import evaluating
 

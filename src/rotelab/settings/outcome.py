@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rotelab.errors import require
+from rotelab.outcomes import Outcome
 from rotelab.plugins import import_target
-from rotelab.scoring.outcomes import Outcome
 
 
 @dataclass

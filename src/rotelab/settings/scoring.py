@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rotelab.errors import require_at_least, require_choice
-from rotelab.scoring.outcomes import OUTCOMES, resolve_outcomes
+from rotelab.outcomes import OUTCOMES, resolve_outcomes
 
 PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
 

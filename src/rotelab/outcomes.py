@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rotelab.errors import InputError, require, require_choice
 from rotelab.plugins import code_digest, name_of
-
-if TYPE_CHECKING:
-    from rotelab.scoring.predictions import Predictions
 
 SCORER_VERSION = 1  # Part of every cached score's key. Raise it when a score's meaning changes.
 OUTCOMES = ["loglik", "accuracy", "rank", "entropy"]  # The default. They are computed and cached together.
@@ -50,7 +47,7 @@ class Outcome:
         """What its cached values are filed under. It changes whenever the function or its arguments do."""
         return ["plug-in", code_digest(self.function)]
 
-    def per_token(self, predictions: "Predictions") -> Any:
+    def per_token(self, predictions: Any) -> Any:
         """Returns the function's value at each position."""
         try:
             return self.function(predictions.log_probs(), predictions.targets.clone())
@@ -60,11 +57,11 @@ class Outcome:
 
 @dataclass(frozen=True)
 class BuiltInOutcome:
-    """An outcome that is read off `Predictions`. To add one, add it to `BUILT_IN`."""
+    """An outcome that is read off `scoring.predictions.Predictions`. To add one, add it to `BUILT_IN`."""
 
     name: str
     direction: str
-    per_token: Callable[["Predictions"], Any]
+    per_token: Callable[[Any], Any]
 
     @property
     def key(self) -> list[str]:
