@@ -1,7 +1,9 @@
 """The manual's commands run, shrunken. Those that need a server or a cluster are only composed."""
 
 import re
+import runpy
 import shlex
+import sys
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 
@@ -37,7 +39,9 @@ def shrunken(command, line):
     if command not in SHRINK:
         return line
     small = [*TINY, "corpus.max_documents=20", *SHRINK[command]]
-    if "model=hf" in line:
+    if "sampler=custom" in line:
+        small = [setting for setting in small if not setting.startswith("sampler.")]
+    if any(word.startswith(("model=hf", "model.path=", "run=")) for word in line):
         small = [setting for setting in small if setting.startswith(("sampler.", "estimator."))]
     if any("lesci-size" in word for word in line):
         small.append("model=toy-xs,toy-s")
@@ -49,12 +53,60 @@ def shrunken(command, line):
     return list(settings.values())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_commands_and_code_run(page, toy, lab, monkeypatch):
+def commands(page):
+    typed = re.findall(r"^(?:\.venv/bin/)?(rotelab .*)", "".join(blocks(page, "sh")), re.MULTILINE)
+    return [shlex.split(line, comments=True)[1:] for line in typed]
+
+
+@pytest.fixture
+def here(toy, lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
     # Drawing is most of a tiny job's time, and the commands' own tests do it.
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).touch())
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: toy.cache)
     lab.cache = toy.cache
+    return lab
+
+
+def test_the_fine_tune_needs_three_lines_and_its_replay_agrees_with_its_record(here, pretrained):
+    pretrained("EleutherAI/pythia-14m", "AutoConfig")
+    page = ROOT / "docs" / "fine-tuning.md"
+    script = "".join(blocks(page, "python"))
+    assert sum("rotelab" in line for line in script.splitlines()) == 3
+    small = script.replace("[::8]", "[::8][:100]").replace("max_length=48", "max_length=12")
+    exec(small.replace("save_steps=25", "save_steps=4"), {})
+    recorded, extracted, replayed = (here.run(*line) for line in commands(page))
+    assert recorded.metrics["instantaneous/lower"] > 0
+    assert {"overall", "held_out"} <= set(extracted.table("rates")["by"])
+    assert replayed.metrics["instantaneous/effect"] == pytest.approx(recorded.metrics["instantaneous/effect"], abs=0.1)
+
+
+def test_each_plug_in_is_short_and_runs(here, monkeypatch):
+    page = ROOT / "docs" / "extending.md"
+    assert all(len(code.splitlines()) < 30 for code in blocks(page, "python"))
+    Path("mine.py").write_text("\n\n".join(blocks(page, "python")))
+    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    outcome, estimator, sampler = (here.run(command, *shrunken(command, line)) for command, *line in commands(page))
+    panel = outcome.table("panel")
+    assert (panel["in_top"] >= panel["accuracy"]).all() and (panel["in_top"] > panel["accuracy"]).any()
+    assert {"trimmed_did", "did"} <= set(estimator.table("validation")["estimator"])
+    assert (sampler.table("panel")["sequence"] % 10 == 0).all()
+
+    save_run(Path("my-trainer"), [0, 10, 20], name="iter_{:07}")
+    rng = np.random.default_rng(0)
+    np.save("my-trainer/tokens.npy", rng.integers(2, 97, (120, 16)))
+    batches = rng.permutation(120)[:80].reshape(20, 4)
+    Path("my-trainer/batches.jsonl").write_text("".join(f'{{"rows": {rows}}}\n' for rows in batches.tolist()))
+    runpy.run_path("mine.py", run_name="__main__")
+    panel = pd.read_parquet("outputs/my-trainer/panel.parquet")
+    assert set(panel.query("cohort == 20")["sequence"]) == set(batches[10:].ravel())
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.stem not in ("fine-tuning", "extending")], ids=lambda page: page.stem
+)
+def test_commands_and_code_run(page, here):
+    lab = here
     write_corpus(Path("my-texts"))
     save_run(Path("my-run"), [0, 10, 20, 30])
     np.save("rows.npy", np.random.default_rng(0).integers(2, 97, (150, 16)))
@@ -63,9 +115,8 @@ def test_commands_and_code_run(page, toy, lab, monkeypatch):
         Path("mine/experiment").mkdir(parents=True)
         Path("mine/experiment/long.yaml").write_text(overlay)
 
-    for typed in re.findall(r"^(?:\.venv/bin/)?(rotelab .*)", "".join(blocks(page, "sh")), re.MULTILINE):
-        _, command, *line = shlex.split(typed, comments=True)
-        if ONLINE.search(typed):
+    for command, *line in commands(page):
+        if ONLINE.search(" ".join(["rotelab", command, *line])):
             line = [re.sub(r"range\(\d+\)", "0", word) for word in line if word != "-m"]
             assert f"command: {command}" in lab.run(command, *line, "--cfg", "job").stdout
         else:
