@@ -1,13 +1,14 @@
 """Puts numbers into words, the same way in every report."""
 
 import math
+import re
 
 ROUNDING_ERROR = 1e-12  # Anything smaller is what floating point leaves of an exact zero.
 
 
 def format_number(value: float, spec: str = ".3g") -> str:
-    """Formats a number, showing rounding error such as 1e-16 as zero."""
-    return format(0.0 if abs(value) < ROUNDING_ERROR else value, spec)
+    """Formats a number, showing rounding error such as 1e-16 as zero, and no zero as negative."""
+    return format(0.0 if abs(value) < ROUNDING_ERROR else value, re.sub(r"^\+?", r"\g<0>z", spec))
 
 
 def format_interval(

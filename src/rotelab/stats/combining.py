@@ -181,9 +181,10 @@ def mean_over_seeds(runs: Sequence[Measured]) -> pd.DataFrame:
 
 
 def are_paired(first: Sequence[Measured], second: Sequence[Measured]) -> bool:
-    """Tells whether each run of one setting shares most of its clusters with a run of the other."""
+    """Tells whether each run of one setting has most of its variance in clusters that a run of the other shares."""
 
     def share(one: Measured, other: Measured) -> bool:
-        return one.sample == other.sample and one.errors.index.isin(other.errors.index).mean() > 0.5
+        variance, is_shared = (one.errors**2).sum(axis=1), one.errors.index.isin(other.errors.index)
+        return one.sample == other.sample and (is_shared.all() or variance[is_shared].sum() > variance.sum() / 2)
 
     return all(any(share(run, other) for other in b) for a, b in [(first, second), (second, first)] for run in a)
