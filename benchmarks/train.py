@@ -12,7 +12,7 @@ from rotelab.data.sequences import ArraySource
 from rotelab.settings.model import ToyConfig
 from rotelab.settings.trainer import TrainerConfig
 from rotelab.training.loop import fit
-from rotelab.training.module import initial_model, toy_config
+from rotelab.training.models import initial_model
 from rotelab.training.spec import TrainingSpec
 
 trainer = TrainerConfig(steps=300)
@@ -23,7 +23,7 @@ spec = TrainingSpec(ToyConfig(), trainer, ArraySource(rows, ""), batches, 1024, 
 
 def bare(toy, threads):
     torch.set_num_threads(threads)
-    model = initial_model(toy_config(toy, 1024, 64), 0)
+    model = initial_model(replace(spec, model=toy))
     optimizer = torch.optim.AdamW(model.parameters(), trainer.lr, fused=True)
     for ids in torch.from_numpy(rows[batches]):
         logits = model(ids[:, :-1], use_cache=False).logits

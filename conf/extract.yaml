@@ -6,6 +6,8 @@ defaults:
   - trainer: cosine
   - sampler: auto
   - _self_
+  - optional tuned/training: ${model}
+  - optional tuned/extract: ${model}
   - experiment: null
 
 command: extract

@@ -7,6 +7,8 @@ defaults:
   - sampler: cohorts
   - estimator: did
   - _self_
+  - optional tuned/training: ${model}
+  - optional tuned/sampler: ${model}-${sampler}
   - experiment: null
 
 command: influence

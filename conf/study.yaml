@@ -6,6 +6,7 @@ defaults:
   - trainer: cosine
   - sampler: auto
   - _self_
+  - optional tuned/training: ${model}
   - experiment: null
 
 command: study

@@ -5,6 +5,7 @@ defaults:
   - model: toy-s
   - trainer: cosine
   - _self_
+  - optional tuned/training: ${model}
   - experiment: null
 
 command: train

@@ -7,6 +7,9 @@ defaults:
   - sampler: cohorts
   - estimator: did
   - _self_
+  - optional tuned/training: ${model}
+  - optional tuned/sampler: ${model}-${sampler}
+  - optional tuned/validate: ${model}
   - experiment: null
 
 command: validate

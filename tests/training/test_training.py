@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from support import tiny_model, wait_for
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from rotelab.training import module
+from rotelab.training import products
 
 
 def weights(run, step):
@@ -72,6 +72,6 @@ def test_onednn_products_have_pytorchs_gradients(monkeypatch):
     for fast in (False, True):
         model = tiny_model()
         if fast:
-            module.use_fast_products(model)
+            products.use_fast_products(model)
         gradients.append(torch.autograd.grad(model(ids, labels=ids).loss, list(model.parameters())))
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)

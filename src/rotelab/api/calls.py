@@ -5,6 +5,8 @@ from dataclasses import asdict, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rotelab.api.sources import default_run
 from rotelab.errors import require
 from rotelab.plugins import name_of
@@ -34,7 +36,7 @@ def settings_record(command: str, run: TrainingRun, **settings: Any) -> Result:
 
 
 def _plain(value: Any) -> Any:
-    """What YAML can hold. A function is recorded by its name."""
+    """What YAML can hold. A function or callback is recorded by its name."""
     if is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
@@ -43,4 +45,4 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, Path):
         return str(value)
-    return name_of(value) if callable(value) else value
+    return value if value is None or np.isscalar(value) else name_of(value)

@@ -24,8 +24,9 @@ from rotelab.report.training import describe_scores
 from rotelab.report.validation import describe_validation
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.toy import train
+from rotelab.settings.commands import ValidateConfig
 from rotelab.settings.influence import SolverConfig
-from rotelab.settings.presets import group_settings
+from rotelab.settings.presets import command_pages, group_settings
 from rotelab.settings.sampler import CohortsConfig, CustomSamplerConfig
 from rotelab.training.spec import Observer
 
@@ -79,7 +80,7 @@ def validate(
     run: TrainingRun | None = None,
     cache: str | Path | None = None,
     *,
-    repeats: int = 8,
+    repeats: int | None = None,
     repeat: int | None = None,
     replica: bool = True,
     sampler: Any = None,
@@ -91,9 +92,9 @@ def validate(
     """Holds every estimator against the truth, found by retraining, as `rotelab validate` does.
 
     Args:
-        run: A toy from `rotelab.make_run`. None: the default one.
+        run: A toy or a fine-tune from `rotelab.make_run`. None: the default toy.
         cache: The cache's folder. None: the run's.
-        repeats: Runs, each with its twin.
+        repeats: Runs, each with its twin. None: the command's default for this model.
         repeat: Make only this one of them, counted from 0.
         replica: Also train a twin with no swaps, which must equal the first run bit for bit.
         sampler: As for `rotelab.profile`. The sampled sequences are those that each twin swaps out.
@@ -111,6 +112,8 @@ def validate(
     require_at_least("repeats", repeats, 1)
     require_at_least("repeat", repeat, 0)
     run = prepared_run("validate", run, cache, seed)
+    pages = command_pages("validate", {"model": _model_of(run)})
+    repeats = repeats or pages[-1].get("repeats", ValidateConfig.repeats)
     options = profile_options("validate", run, sampler, estimator, scoring, outcomes)
     found = validate_run(run, options, range(repeats) if repeat is None else [repeat], replica)
     first = describe_run(found.first.run) + describe_scoring(found.first.scored)
@@ -147,7 +150,7 @@ def profile_options(
 ) -> ProfileOptions:
     """Turns a call's arguments, or a command's groups, into options. The defaults are the command's."""
     choose = sampler if callable(sampler) else None
-    sampler = group_settings(command, "sampler", None if choose else sampler)
+    sampler = group_settings(command, "sampler", None if choose else sampler, for_model=_model_of(run))
     if isinstance(sampler, CustomSamplerConfig):
         choose, sampler = import_target("sampler", sampler._target_, sampler.arguments), CohortsConfig("custom")
     if not isinstance(sampler, CohortsConfig):
@@ -160,3 +163,7 @@ def profile_options(
     return ProfileOptions(
         sampler, scoring, group_settings(command, "estimator", given, seed=run.seeds.bootstrap), choose
     )
+
+
+def _model_of(run: TrainingRun) -> str:
+    return run.settings.get("model", {}).get("name", "")

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from rotelab.data.padding import special_ids
 from rotelab.data.sources import TokenFormat, open_sequences
 from rotelab.data.texts import open_texts, text_at
 from rotelab.data.tokenized import TokenizedCorpus, tokenize_corpus
@@ -12,6 +13,7 @@ from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
 from rotelab.extraction.carlini import released_files
 from rotelab.indexing.corpora import Indexable, indexable_file, indexable_text
+from rotelab.runs.finetune import find_pretrained, finetuning_tokenizer
 from rotelab.runs.pythia import with_pile, with_pythia_schedule
 from rotelab.runs.recorded import is_recorded, recorded_run
 from rotelab.runs.run import TrainingRun
@@ -19,12 +21,20 @@ from rotelab.runs.saved import saved_model, with_sequences
 from rotelab.runs.tokenizers import pretrained_tokenizer
 from rotelab.runs.toy import ToyCorpus, toy_run
 from rotelab.settings.corpus import CorpusConfig, PileCorpusConfig, TextCorpusConfig, TokenCorpusConfig
-from rotelab.settings.model import ModelConfig, PretrainedConfig, PythiaConfig, ToyConfig
+from rotelab.settings.model import (
+    CustomModelConfig,
+    FinetuneConfig,
+    ModelConfig,
+    PretrainedConfig,
+    PythiaConfig,
+    TrainableConfig,
+)
 from rotelab.settings.presets import group_settings
 from rotelab.settings.seeds import SeedsConfig
 from rotelab.settings.trainer import TrainerConfig
 from rotelab.settings.unused import refuse_unused
 from rotelab.storage.cache import Cache
+from rotelab.training.spec import Pretrained
 
 ORDER_KEYS = ("batch_size", "order", "held_out", "validation", "validation_split")
 TOY_KEYS = ("planted", "copies")
@@ -97,9 +107,10 @@ def make_run(
     """Makes the run that these settings name on the command line: a toy to train, Pythia, or any other model.
 
     Args:
-        model: An option of that group, such as "toy-m", or a dict of its keys with the option as `name`.
+        model: An option of that group, such as "toy-m", or a dict of its keys with the option as `name`. Or a
+            function from the vocabulary's size and the sequences' length to a transformers model.
         corpus: Likewise. None: the standard library for a toy, and the Pile for Pythia.
-        trainer: Likewise, for a toy.
+        trainer: Likewise, for a model that rotelab trains. `loss`, `optimizer` and `callbacks` take your own.
         seed: Seeds the weights, the order and whatever is drawn from the run.
         cache: The cache's folder. None: the user's.
 
@@ -108,6 +119,7 @@ def make_run(
 
     Example:
         >>> rotelab.make_run("toy-xs", {"name": "files", "path": "my-texts"}, {"steps": 200})
+        >>> rotelab.make_run({"name": "finetune", "path": "EleutherAI/pythia-14m"}, trainer={"loss": "goldfish"})
         >>> rotelab.make_run({"name": "pythia", "size": "160m", "steps": "0:10000:1000"})
     """
     return default_run("profile", model, corpus, trainer, seed, cache)
@@ -117,12 +129,13 @@ def default_run(
     command: str, model: Any = None, corpus: Any = None, trainer: Any = None, seed: int = 0, cache: Any = None
 ) -> TrainingRun:
     """Makes a run with the defaults that conf/ gives this command."""
-    model = group_settings(command, "model", model)
+    model = CustomModelConfig("custom", model) if callable(model) else group_settings(command, "model", model)
     if isinstance(model, PythiaConfig) and not isinstance(corpus, str | CorpusConfig):
         corpus = {"name": "pile", **(corpus or {})}
-    groups = group_settings(command, "corpus", corpus), group_settings(command, "trainer", trainer)
+    corpus = group_settings(command, "corpus", corpus, for_model=model.name)
+    trainer = group_settings(command, "trainer", trainer, for_model=model.name)
     seeds, store = SeedsConfig().plus(seed), Cache.at(cache)
-    return run_from_settings(model, *groups, seeds, store, group_settings(command, "trainer"))
+    return run_from_settings(model, corpus, trainer, seeds, store, group_settings(command, "trainer"))
 
 
 def run_from_settings(
@@ -150,8 +163,9 @@ def run_from_settings(
             isinstance(model, PretrainedConfig) and isinstance(corpus, TokenCorpusConfig) and not model.path,
             "run= stands for the model and the corpus, so leave both out",
         )
-    if isinstance(model, ToyConfig):
-        run = toy_run(model, _toy_corpus(corpus, model, cache), trainer, seeds, cache)
+    if isinstance(model, TrainableConfig):
+        base = find_pretrained(model, cache) if isinstance(model, FinetuneConfig) else None
+        run = toy_run(model, _toy_corpus(corpus, model, base, cache), trainer, seeds, cache, base)
     else:
         assert isinstance(model, PretrainedConfig | PythiaConfig)
         why = f"model={model.name} is already trained"
@@ -164,7 +178,7 @@ def run_from_settings(
             "base": getattr(model, "base", None),
         }
         run = _trained_run(recorded or model.path, chosen, corpus, cache, ordered)
-    settings = {"model": asdict(model), "corpus": asdict(corpus), "trainer": asdict(trainer)}
+    settings = {"model": dict(vars(model)), "corpus": asdict(corpus), "trainer": dict(vars(trainer))}
     return replace(run, accelerator=trainer.accelerator, seeds=seeds, settings=settings)
 
 
@@ -183,15 +197,21 @@ def declared_tokenizer(corpus: CorpusConfig, cache: Cache) -> Tokenizer | None:
     return pretrained_tokenizer(corpus.tokenizer, cache) if corpus.tokenizer else None
 
 
-def _toy_corpus(corpus: CorpusConfig, model: ToyConfig, cache: Cache) -> ToyCorpus:
+def _toy_corpus(corpus: CorpusConfig, model: ModelConfig, base: Pretrained | None, cache: Cache) -> ToyCorpus:
+    tokenizer = finetuning_tokenizer(base, corpus.tokenizer, cache) if base else declared_tokenizer(corpus, cache)
     if isinstance(corpus, TextCorpusConfig):
-        text = _tokenized(corpus, cache)
+        if base:
+            refuse_unused("corpus", corpus, ["vocabulary"], "a pretrained model has its own tokenizer")
+            require(tokenizer, f"{base.path} holds no tokenizer: name one with corpus.tokenizer=")
+        text = _tokenized(corpus, cache, tokenizer)
         return ToyCorpus(text.rows(corpus.length), text.tokenizer, text.ends, corpus.planted_copies)
     if isinstance(corpus, PileCorpusConfig):
         raise InputError(f"corpus={corpus.name} is Pythia's order, which model={model.name} was not trained in")
-    refuse_unused("corpus", corpus, ORDER_KEYS, "a toy draws its own order and controls. It needs model=hf")
-    sequences = open_sequences(corpus.path, cache, _form(corpus)).source
-    return ToyCorpus(sequences, declared_tokenizer(corpus, cache), planted=corpus.planted_copies)
+    refuse_unused(
+        "corpus", corpus, ORDER_KEYS, f"model={model.name} draws its own order and controls. It needs model=hf"
+    )
+    sequences = open_sequences(corpus.path, cache, _form(corpus), special_ids(base.config) if base else None).source
+    return ToyCorpus(sequences, tokenizer, planted=corpus.planted_copies)
 
 
 def _trained_run(path: str, chosen: dict[str, Any], corpus: CorpusConfig, cache: Cache, ordered: bool) -> TrainingRun:

@@ -31,6 +31,7 @@ def for_hydra(arguments: list[str], command: str) -> list[str]:
     if {"-sc", "--shell-completion"} & set(flags):
         return flags + overrides
     overrides = [_override(text, sweep) for text in _with_groups(overrides, command)]
+    overrides = _with_trainer_plug_ins(overrides)
     words = [word for flag in flags for word in flag.split("=", 1)]
     folders = [folder for flag, folder in pairwise(words) if flag in ("--config-dir", "-cd")]
     targets = {text.partition("._target_=")[0] for text in overrides if "._target_=" in text}
@@ -54,6 +55,16 @@ def _with_groups(overrides: list[str], command: str) -> list[str]:
     return [
         f"{group}={name}" for group, name in (("model", "hf"), ("corpus", "tokens")) if group not in keys
     ] + overrides
+
+
+def _with_trainer_plug_ins(overrides: list[str]) -> list[str]:
+    """Turns `trainer.loss=custom trainer.loss.KEY=VALUE` into a dict under that key, and likewise for the optimizer."""
+    for key in ("trainer.loss", "trainer.optimizer"):
+        if any(text.startswith(f"{key}.") for text in overrides):
+            others = [text for text in overrides if text.startswith(f"{key}=") and text != f"{key}=custom"]
+            require(not others, f"keys under {key} are for {key}=custom. In a sweep, give it as {{_target_:NAME}}")
+            overrides = [f"++{t}" if t.startswith(f"{key}.") else t for t in overrides if t != f"{key}=custom"]
+    return overrides
 
 
 def _jobs(command: str, overrides: list[str], folders: list[str]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Which sequences a toy trains on, in what order, and which it holds out.
+"""Which sequences a run trains on, in what order, and which it holds out.
 
 By default all three are random, and that is what makes an estimate causal. The other choices each
 break one of DiD's assumptions on purpose.
@@ -71,7 +71,7 @@ def planted_length(length: int) -> int:
 
 @dataclass(frozen=True)
 class DataSplit:
-    """What a toy trains on, holds out and leaves unused."""
+    """What a run trains on, holds out and leaves unused."""
 
     sequences: SequenceSource
     batches: np.ndarray  # Optimizer steps by slots.
@@ -79,6 +79,7 @@ class DataSplit:
     unused: np.ndarray  # Untrained sequences that are like the trained ones, in random order.
     order: str
     planted: np.ndarray  # The passages' tokens.
+    is_plain: bool = True  # All sequences have one length, and no masks.
 
     def rank(self, ids: np.ndarray) -> np.ndarray:
         """What the order sorts these sequences by."""
@@ -95,9 +96,12 @@ def split_data(
     seed: int,
     planted: Sequence[int] = (),
     document_ends: np.ndarray | None = None,
+    *,
+    is_plain: bool = True,
 ) -> DataSplit:
     """Draws the split and the order. `planted` holds, for each passage to plant, the sequences that carry it."""
     count = sequences.shape[0]
+    require(is_plain or not planted, "corpus.planted needs sequences of one length, with no padding or masks")
     require(
         sum(planted) <= trainer.epoch_size,
         f"corpus.planted needs {sum(planted):,} sequences of an epoch's {trainer.epoch_size:,}: raise trainer.steps",
@@ -131,13 +135,14 @@ def split_data(
         ids = shuffled(chosen, seed, f"epoch {epoch}") if epoch or trainer.twice else chosen
         epochs.append(ids[np.argsort(_rank(sequences, ids, trainer.order), kind="stable")])
     batches = np.concatenate(epochs).reshape(trainer.steps, trainer.batch_size)
-    return DataSplit(sequences, batches, held_out, eligible[distinct:], trainer.order, passages)
+    return DataSplit(sequences, batches, held_out, eligible[distinct:], trainer.order, passages, is_plain)
 
 
 def _rank(sequences: SequenceSource, ids: np.ndarray, order: str) -> np.ndarray:
     """What an order sorts by. A BPE numbers its tokens roughly from the common to the rare."""
     if order == "curriculum":
-        return sequences.take(ids).array.mean(axis=1)
+        taken = sequences.take(ids)
+        return np.diff(np.append(0, taken.tokens.cumsum(dtype=np.int64))[taken.offsets]) / taken.lengths.clip(min=1)
     return ids if order == "sorted" else np.zeros(len(ids))
 
 

@@ -13,11 +13,13 @@ from rotelab.extraction.extractor import Example, Extractor
 from rotelab.extraction.sampling import draw_prompts
 from rotelab.indexing.passages import repeats_earlier
 from rotelab.runs.checkpoints import parse_steps
+from rotelab.runs.finetune import find_pretrained, finetuned_name, finetuning_tokenizer, require_fit
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import saved_model
 from rotelab.runs.selection import FINAL
 from rotelab.runs.toy import train, variant, without_slots
 from rotelab.settings.extraction import ExtractionConfig
+from rotelab.settings.model import FinetuneConfig, ToyConfig
 from rotelab.settings.presets import toy_size
 from rotelab.storage.cache import digest
 from rotelab.training.spec import Observer
@@ -77,14 +79,26 @@ def _at(run: TrainingRun, checkpoints: object) -> TrainingRun:
 
 
 def _other(run: TrainingRun, name: str) -> TrainingRun:
-    """Another model that was trained on the run's sequences: a toy of another size, or somebody's."""
+    """Another model of the run's sequences: a toy of another size, another fine-tune, or somebody's."""
     if not run.retraining:
         run.check_peer(name)
         return _released(run, name)
     if name == "deduplicated":  # A fresh sequence takes the slot of each that repeats part of an earlier one.
         trained = run.sequences.take(np.asarray(run.seen_by(None))).array
         return without_slots(run, np.flatnonzero(repeats_earlier(run.index_of_seen(None), trained)), name)
-    return variant(run, name, model=toy_size(name))
+    model = run.retraining.spec.model
+    if isinstance(model, FinetuneConfig):
+        model = replace(model, path=name)
+        base = find_pretrained(model, run.cache)
+        require_fit(base, run.sequences)
+        tokenizer = finetuning_tokenizer(base, None, run.cache)
+        require(
+            not (tokenizer and run.tokenizer) or tokenizer.agrees_with(run.tokenizer),
+            f"{name} has another tokenizer than the first model, so it cannot be fine-tuned on the same sequences",
+        )
+        return variant(run, finetuned_name(name), model=model, base=base)
+    architecture = getattr(model, "architecture", ToyConfig.architecture)
+    return variant(run, name, model=replace(toy_size(name), architecture=architecture, dropout=model.dropout))
 
 
 def _control(run: TrainingRun, name: str) -> TrainingRun | None:

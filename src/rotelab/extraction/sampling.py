@@ -32,7 +32,7 @@ OTHER_CORPUS = "index= was made from another corpus than the one named"
 def draw_prompts(run: TrainingRun, config: ExtractionConfig) -> Prompts:
     """Draws prompts from the text that the run's last checkpoint had seen, and from any that was held out."""
     sampler = window_sampler(config.sampler)
-    if run.retraining:
+    if run.retraining and run.retraining.split.is_plain:
         prompts = _from_toy(run, config, sampler)
     elif run.documents:
         prompts = replace(_from_documents(run, config, sampler), needs_start=True)

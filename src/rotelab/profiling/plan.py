@@ -15,7 +15,7 @@ from rotelab.settings.sampler import DESIGNS
 from rotelab.stats.estimate import estimate_with
 from rotelab.stats.planning import Pilot
 from rotelab.storage.tables import BYTES_A_SCORE
-from rotelab.training.module import toy_config
+from rotelab.training.models import model_config
 
 TRAINING_PER_SCORING = 4  # A backward pass is two forward passes, and small batches and the optimizer add one.
 LIBRARY_BYTES = 7 * 10**8
@@ -60,10 +60,7 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
     by_design = {name: int(scoring_design(table, steps, name, options.sampler.leads).sum()) for name in DESIGNS}
     passes = by_design[options.sampler.design]
     untrained = None if run.checkpoints else run.known_retraining().spec
-    if untrained:
-        shape = toy_config(untrained.model, untrained.vocabulary, length)
-    else:
-        shape = config_from(run.checkpoints[-1].config())
+    shape = model_config(untrained) if untrained else config_from(run.checkpoints[-1].config())
     # Sequences of unequal length cost what their mean does.
     typical = round(np.mean(getattr(run.sequences, "lengths", length)))
     cost, sequences = scoring_cost(shape, max(typical, 2), run.accelerator), len(sample) + validation

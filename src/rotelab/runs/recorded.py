@@ -46,11 +46,11 @@ def recorded_run(
             require(scores is None, f"{folder} was scored as it trained, so it can take no other held-out sequences")
             run = with_held_out(run, held_out, form)
     else:
-        own = folder / layout.ARRAY
+        own = folder / (layout.SEQUENCES if (folder / layout.SEQUENCES).exists() else layout.ARRAY)
         require(sequences or own.exists(), f"{folder} holds no {layout.ARRAY}: name its token file with corpus.path=")
         if held_out is None and (folder / layout.HELD_OUT_NUMBERS).exists():
             held_out = folder / layout.HELD_OUT_NUMBERS
-        # A toy trains on every token, whatever its id.
+        # `train` writes its sequences without padding, and trains on every token of an array, whatever its id.
         form = replace(form, padding="none")
         run = with_sequences(run, sequences or own, folder / layout.ORDER, None, held_out, form)
         history = pd.read_parquet(folder / layout.HISTORY)

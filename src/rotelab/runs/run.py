@@ -117,7 +117,7 @@ class TrainingRun:
     def known_retraining(self) -> Retraining:
         """How to train this run. Only one that rotelab trains has that."""
         if self.retraining is None:
-            raise InputError(f"this needs a model that rotelab trains: choose a toy, not {self.name}")
+            raise InputError(f"this needs a model that rotelab trains: choose a toy or model=finetune, not {self.name}")
         return self.retraining
 
     def seen_by(self, step: int | None) -> Ids:

@@ -65,7 +65,7 @@ def require_order_of(checkpoints: Sequence[Checkpoint], order: Order, *, named: 
         f"the order has {order.last_step:,} optimizer steps, but there is a checkpoint of step {last.step or 0:,}. "
         "Check corpus.batch_size, give corpus.order= if sequences were seen twice, or choose earlier model.steps=",
     )
-    if named and (recorded := last.config().get("rotelab_order")) is not None:
+    if named and not last.base and (recorded := last.config().get("rotelab_order")) is not None:
         require(
             order.has_digest(recorded),
             f"{last.name} was trained in another order than the one given: use run=, with the folder that train wrote",

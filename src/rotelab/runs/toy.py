@@ -12,18 +12,19 @@ from rotelab.data.split import split_data
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import require
 from rotelab.runs.checkpoints import CheckpointSource
+from rotelab.runs.finetune import finetuned_name, require_fit
 from rotelab.runs.run import Retraining, TrainingRun
 from rotelab.settings.corpus import MAX_VOCABULARY
-from rotelab.settings.model import ToyConfig
+from rotelab.settings.model import FinetuneConfig, TrainableConfig
 from rotelab.settings.seeds import SeedsConfig
 from rotelab.settings.trainer import TrainerConfig
 from rotelab.storage.cache import Cache
-from rotelab.training.spec import Observer, TrainingSpec, train_spec
+from rotelab.training.spec import Observer, Pretrained, TrainingSpec, train_spec
 
 
 @dataclass(frozen=True)
 class ToyCorpus:
-    """Sequences of one length to train a toy on."""
+    """The sequences that a run draws its training set from."""
 
     sequences: SequenceSource
     tokenizer: Tokenizer | None
@@ -32,17 +33,27 @@ class ToyCorpus:
 
 
 def toy_run(
-    model: ToyConfig, corpus: ToyCorpus, trainer: TrainerConfig, seeds: SeedsConfig, cache: Cache
+    model: TrainableConfig,
+    corpus: ToyCorpus,
+    trainer: TrainerConfig,
+    seeds: SeedsConfig,
+    cache: Cache,
+    base: Pretrained | None = None,
 ) -> TrainingRun:
-    """Draws a toy's order and held-out sequences. Nothing is trained."""
-    split = split_data(corpus.sequences, trainer, seeds.order, corpus.planted, corpus.document_ends)
-    sequences, tokenizer, from_text = split.sequences, corpus.tokenizer, corpus.document_ends is not None
-    vocabulary = tokenizer.size if tokenizer and from_text else _vocabulary(corpus)
-    spec = TrainingSpec(model, trainer, sequences, split.batches, vocabulary, tokenizer, seeds.weights, from_text)
+    """Draws the order and the held-out sequences of a toy, or of a fine-tune from `base`. Nothing is trained."""
+    tokenizer, from_text = corpus.tokenizer, corpus.document_ends is not None
+    vocabulary, is_plain = (tokenizer.size, True) if tokenizer and from_text else _inspect(corpus)
+    split = split_data(corpus.sequences, trainer, seeds.order, corpus.planted, corpus.document_ends, is_plain=is_plain)
+    sequences = split.sequences
+    spec = TrainingSpec(
+        model, trainer, sequences, split.batches, vocabulary, tokenizer, seeds.weights, from_text, base=base
+    )
+    if base:
+        require_fit(base, sequences)
     about: dict[str, Any] = {"source": corpus.sequences.digest, "digest": sequences.digest}
     about |= {"rows": sequences.shape[0], "length": sequences.shape[1]}
     return TrainingRun(
-        name=model.name,
+        name=finetuned_name(model.path) if isinstance(model, FinetuneConfig) else model.name,
         sequences=sequences,
         order=LoggedOrder.from_batches(split.batches, sequences.shape[0]),
         checkpoints=(),
@@ -52,9 +63,10 @@ def toy_run(
         find_tokenizer=lambda: tokenizer,
         held_out=split.held_out,
         separator=tokenizer.end_id if tokenizer else None,
-        retraining=Retraining(spec, split, lambda other: toy_run(model, corpus, trainer, other, cache)),
+        retraining=Retraining(spec, split, lambda other: toy_run(model, corpus, trainer, other, cache, base)),
         metrics={"learning_rate": trainer.lr},
-        provenance={"corpus": about | ({"tokenizer": tokenizer.digest} if tokenizer else {})},
+        provenance={"corpus": about | ({"tokenizer": tokenizer.digest} if tokenizer else {})}
+        | ({"base": {"path": base.path, "identity": base.identity}} if base else {}),
     )
 
 
@@ -75,7 +87,7 @@ def train(run: TrainingRun, on_step: Observer | None = None) -> TrainingRun:
     trained = train_spec(spec, run.cache, on_step)
     if not np.array_equal(trained.order.seen_by(None), spec.batches.ravel()):
         raise RuntimeError(f"the optimizer did not consume the planned order: see {trained.folder}")
-    saved = CheckpointSource(str(trained.folder / "checkpoints"), run.cache)
+    saved = CheckpointSource(str(trained.folder / "checkpoints"), run.cache, spec.base.path if spec.base else None)
     return replace(
         run,
         checkpoints=saved.checkpoints(saved.steps()),
@@ -110,14 +122,15 @@ def without_slots(run: TrainingRun, slots: np.ndarray, name: str | None = None) 
     return variant(run, name, batches=batches)
 
 
-def _vocabulary(corpus: ToyCorpus) -> int:
-    """Enough for every id in the corpus, and for its tokenizer."""
-    low, high = 0, 0
+def _inspect(corpus: ToyCorpus) -> tuple[int, bool]:
+    """Returns a vocabulary's size for the corpus and its tokenizer, and whether it has one length and no masks."""
+    low, high, is_plain = 0, 0, True
     for block in blocks_of(corpus.sequences):
-        require(
-            block.is_plain and block.shape[1] == corpus.sequences.shape[1],
-            "a toy trains on sequences of one length, with no padding or masks. Documents are cut by corpus.length=",
-        )
-        low, high = min(low, int(block.tokens.min())), max(high, int(block.tokens.max()))
+        is_plain &= block.is_plain and block.shape[1] == corpus.sequences.shape[1]
+        low, high = min(low, int(block.tokens.min(initial=0))), max(high, int(block.tokens.max(initial=0)))
+    require(
+        is_plain or not getattr(corpus.sequences, "is_documents", False),
+        "the corpus holds whole documents: cut them into sequences of one length with corpus.length=",
+    )
     require(low >= 0 and high < MAX_VOCABULARY, f"token ids must be from 0 to {MAX_VOCABULARY:,}, not {low} to {high}")
-    return max(high + 1, corpus.tokenizer.size if corpus.tokenizer else 0)
+    return max(high + 1, corpus.tokenizer.size if corpus.tokenizer else 0), is_plain

@@ -48,7 +48,7 @@ class Backbone:
         self._noted: list[Tensor] = []
 
         with precision_context("float32", self.device):
-            centres, head, self._scale, self.cap = self._probe(_plain_head(self.model))
+            centres, head, self.scale, self.cap = self._probe(_plain_head(self.model))
             self.head = None if head is None else self._fast_head(head, centres.pop(head))
             _use_fast_linears(self.model, centres, precision)
         self.width: int = self.logit_count if head is None else head.weight.shape[1]
@@ -79,7 +79,7 @@ class Backbone:
 
     def decoder(self) -> Any:
         """Returns the view with its head back in place, for `generate`. `hidden` cannot be called after this."""
-        head, scale = self.head, self._scale  # A closure over `self` would be a cycle, and keep the weights alive.
+        head, scale = self.head, self.scale  # A closure over `self` would be a cycle, and keep the weights alive.
         if head is not None:
             self.model.get_output_embeddings().forward = lambda hidden: head(hidden) / scale
         return self.model
@@ -109,8 +109,8 @@ class Backbone:
         weight, bias = head.weight, head.bias
         if self.cap is None:  # A soft cap would notice the shift.
             weight = weight - weight.mean(dim=0)
-        if self._scale != 1:
-            weight, bias = weight * self._scale, None if bias is None else bias * self._scale
+        if self.scale != 1:
+            weight, bias = weight * self.scale, None if bias is None else bias * self.scale
         return FastLinear(weight, None if bias is None else bias.clamp(min=LOWEST_LOGIT), self.precision, centre)
 
     def _probe(self, head: nn.Module | None) -> tuple[dict[nn.Module, Tensor | None], Any, float, float | None]:

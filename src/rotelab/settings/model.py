@@ -1,11 +1,12 @@
-"""The `model` group: a toy to train, or somebody's checkpoints."""
+"""The `model` group: a model to train or fine-tune, or somebody's checkpoints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rotelab.errors import require, require_at_least, require_choice
 
 PYTHIA_SIZES = ("14m", "31m", "70m", "160m", "410m", "1b", "1.4b", "2.8b", "6.9b", "12b")
+ARCHITECTURES = ("gpt_neox", "llama", "gpt2")
 
 
 @dataclass
@@ -14,20 +15,60 @@ class ModelConfig:
 
 
 @dataclass
-class ToyConfig(ModelConfig):
-    """A GPT-NeoX."""
+class TrainableConfig(ModelConfig):
+    """A model that rotelab trains."""
+
+    dropout: float | None = field(default=None, kw_only=True)
+    """The probability of every dropout that the architecture has. None: the model's own, which for a toy is 0."""
+
+    def __post_init__(self) -> None:
+        require(0 <= (self.dropout or 0) < 1, f"model.dropout is a probability below 1, not {self.dropout}")
+
+
+@dataclass
+class ToyConfig(TrainableConfig):
+    """A small transformer, trained from random weights."""
 
     width: int = 96
     layers: int = 2
     heads: int = 3
+    architecture: str = "gpt_neox"
+    """gpt_neox, llama or gpt2."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("model.architecture", self.architecture, ARCHITECTURES)
         for name in ("width", "layers", "heads"):
             require_at_least(f"model.{name}", getattr(self, name), 1)
         require(
             self.width % (8 * self.heads) == 0,
             f"model.width ({self.width}) must be a multiple of 8 times model.heads ({self.heads})",
         )
+
+
+@dataclass
+class FinetuneConfig(TrainableConfig):
+    """A pretrained causal model, trained further."""
+
+    path: str = ""
+    """A Hub id or a folder."""
+    lora: int = 0
+    """The rank of LoRA adapters on every linear layer but the head. 0: train all the weights."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.path, "model=finetune needs model.path=, a Hub id or a folder")
+        require_at_least("model.lora", self.lora, 0)
+
+
+@dataclass
+class CustomModelConfig(TrainableConfig):
+    """A user's own model."""
+
+    _target_: Any = None
+    """A function such as my_package.my_function, from the vocabulary's size and the sequences' length to a model."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Its keyword arguments."""
 
 
 @dataclass

@@ -5,6 +5,7 @@ from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from string import Template
 from typing import Any
 
 import yaml
@@ -15,6 +16,8 @@ from rotelab.settings.decoding import DecodingConfig
 
 GROUP_SCHEMAS = (
     model.ToyConfig,
+    model.FinetuneConfig,
+    model.CustomModelConfig,
     model.PythiaConfig,
     model.PretrainedConfig,
     corpus.TextCorpusConfig,
@@ -40,26 +43,37 @@ def schema_name(schema: type) -> str:
     return f"{schema.__name__.removesuffix('Config')}Schema"
 
 
-def group_settings(command: str, group: str, given: Any = None, **fallback: Any) -> Any:
+def group_settings(command: str, group: str, given: Any = None, *, for_model: str = "", **fallback: Any) -> Any:
     """One group of a command's settings, as its command line would make them.
 
     `given` is None for the default, an option's name, a dict of keys (with `name` for the option), or the settings
-    themselves. `fallback` holds values for keys that are not given.
+    themselves. `for_model` names the model, which may have defaults of its own. `fallback` holds
+    values for keys that are not given.
     """
     if is_dataclass(given):
         return given
     require(given is None or isinstance(given, str | Mapping), f"{group} must be a name or a dict, not {given!r:.40}")
     keys = {"name": given} if isinstance(given, str) else dict(given or {})
-    page = _read(f"{command}.yaml")
-    default = next((entry[group] for entry in page["defaults"] if isinstance(entry, dict) and group in entry), None)
+    entries = _read(f"{command}.yaml")["defaults"]
+    default = next((entry[group] for entry in entries if isinstance(entry, dict) and group in entry), None)
     option = keys.pop("name", default)
     schema, values = _option(group, option) if option else (PLAIN_SCHEMAS[group], {})
     known = [field.name for field in fields(schema)]
     unknown = [key for key in keys if key not in known]
     require(not unknown, f"unknown key {group}.{''.join(unknown[:1])}. Its group has {', '.join(known)}")
-    return schema(
-        **values | {key: value for key, value in page.get(group, {}).items() if key in known} | fallback | keys
-    )
+    for page in command_pages(command, {"model": for_model, group: option}):
+        values |= {key: value for key, value in page.get(group, {}).items() if key in known}
+    return schema(**values | fallback | keys)
+
+
+def command_pages(command: str, choices: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A command's config, and then those that it lays over itself for these choices of groups."""
+    pages = [_read(f"{command}.yaml")]
+    for key, option in (pair for entry in pages[0]["defaults"] if isinstance(entry, dict) for pair in entry.items()):
+        name = f"{key.removeprefix('optional ')}/{Template(str(option)).safe_substitute(choices)}.yaml"
+        if key.startswith("optional ") and (files("rotelab.conf") / name).is_file():
+            pages.append(_read(name))
+    return pages
 
 
 def toy_size(name: str) -> model.ToyConfig:

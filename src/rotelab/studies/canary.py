@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from rotelab.data.sequences import ArraySource
+from rotelab.data.sequences import ArraySource, Sequences, SequenceSource
 from rotelab.errors import InputError, require
 from rotelab.report.result import Result
 from rotelab.runs.run import TrainingRun
@@ -32,19 +32,21 @@ def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], s
     require(
         copies.sum() <= spec.batches.size, f"the canaries need {copies.sum():,} trained sequences: raise trainer.steps"
     )
-    require(NAME_TOKENS + digits <= run.sequences.shape[1], "a canary is longer than a sequence: raise corpus.length")
+    trained, length = run.sequences.take(spec.batches.ravel()), NAME_TOKENS + digits
+    require(
+        (trained.lengths >= length).sum() >= copies.sum(),
+        f"the canaries need {copies.sum():,} trained sequences of {length} tokens or more: raise corpus.length",
+    )
 
     # A canary is a name of its own and then a secret, at the start of some trained sequences.
     possible = np.array(list(product(letters, repeat=NAME_TOKENS)))
     names, true = rng.choice(possible, len(copies), replace=False), rng.integers(len(secrets), size=len(copies))
-    tokens = run.sequences.take(spec.batches.ravel()).array
-    carriers = rng.permutation(len(tokens))[: copies.sum()]
-    tokens[carriers, : NAME_TOKENS + digits] = np.repeat(np.hstack([names, secrets[true]]), copies, axis=0)
-    planted = ArraySource(tokens, digest(tokens.tolist()))
-    run = variant(run, sequences=planted, batches=np.arange(len(tokens)).reshape(spec.batches.shape))
+    carriers = rng.permutation(np.flatnonzero(trained.lengths >= length))[: copies.sum()]
+    planted = _overwritten(trained, carriers, np.repeat(np.hstack([names, secrets[true]]), copies, axis=0))
+    run = variant(run, sequences=planted, batches=np.arange(len(trained)).reshape(spec.batches.shape))
 
     candidates = np.hstack([np.repeat(names, len(secrets), axis=0), np.tile(secrets, (len(names), 1))])
-    loglik = final_loglik(run, candidates, scoring).reshape(len(names), -1)
+    loglik = final_loglik(run, Sequences.from_array(candidates), scoring).reshape(len(names), -1)
     rank = (loglik >= loglik[np.arange(len(names)), true, None]).sum(axis=1)
     table = pd.DataFrame({"copies": copies, "rank": rank, "exposure": np.log2(len(secrets) / rank)})
     means = table.groupby("copies")["exposure"].apply(skewed_mean_interval, (0, np.log2(len(secrets)))).unstack()
@@ -60,3 +62,14 @@ def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], s
         tables={"exposure": table},
         curves=[means["mean"].rename("exposure/bits").reset_index()],
     )
+
+
+def _overwritten(sequences: Sequences, carriers: np.ndarray, openings: np.ndarray) -> SequenceSource:
+    """Writes an opening over the start of each carrier. The loss sees it, even where a masked prompt stood."""
+    places = sequences.offsets[carriers, None] + np.arange(openings.shape[1])
+    tokens, targets = sequences.tokens.copy(), sequences.targets.copy()
+    tokens[places], targets[places] = openings, True
+    if not sequences.is_plain:
+        return Sequences(tokens, sequences.offsets, targets)
+    array = tokens.reshape(sequences.shape)
+    return ArraySource(array, digest(array.tolist()))

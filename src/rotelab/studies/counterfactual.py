@@ -23,13 +23,14 @@ def study(run: TrainingRun, pairs: int, count: int | None, scoring: ScoringConfi
     require(len(unused) >= size, f"the corpus is too small: the pool needs {2 * size:,} sequences")
     pool = np.concatenate([spec.batches.ravel(), unused[:size]])
     ids = np.sort(shuffled(pool, run.seeds.sample, "rows")[: count or 2000])
-    tokens = run.sequences.take(ids).array
+    ids = ids[run.sequences.take(ids).target_counts > 0]
+    sequences = run.sequences.take(ids)
 
     seen, unseen = [], []
     for pair in range(pairs):
         split = shuffled(pool, run.seeds.order, f"pair {pair}").reshape(2, *spec.batches.shape)
         # The two models share their initial weights, and each sequence is in exactly one of them.
-        both = [final_loglik(variant(run, batches=half, seed=spec.seed + pair), tokens, scoring) for half in split]
+        both = [final_loglik(variant(run, batches=half, seed=spec.seed + pair), sequences, scoring) for half in split]
         in_first = np.isin(ids, split[0])
         seen.append(np.where(in_first, *both))
         unseen.append(np.where(in_first, *both[::-1]))

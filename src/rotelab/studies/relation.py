@@ -41,7 +41,9 @@ def study(run: TrainingRun, suffix: int | None, count: int | None, scoring: Scor
 
     tokens, unseen = sample.tokens, run.sequences.take(split.unused[len(slots) :][:DRIFT_SEQUENCES]).array[:, :length]
     require(len(unseen), "the corpus is too small: no sequences are left over to measure the twin's drift on")
-    run_loglik, twin_loglik = (final_loglik(model, np.vstack([tokens, unseen]), scoring) for model in both)
+    run_loglik, twin_loglik = (
+        final_loglik(model, Sequences.from_array(np.vstack([tokens, unseen])), scoring) for model in both
+    )
     gain = run_loglik - twin_loglik
     in_run, in_twin = (_extractable(model, tokens, suffix, scoring.batch_size) for model in both)
     table = sample.table.assign(

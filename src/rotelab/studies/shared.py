@@ -13,11 +13,11 @@ from rotelab.runs.toy import train
 from rotelab.settings.scoring import ScoringConfig
 
 
-def final_loglik(run: TrainingRun, tokens: np.ndarray, scoring: ScoringConfig) -> np.ndarray:
+def final_loglik(run: TrainingRun, sequences: Sequences, scoring: ScoringConfig) -> np.ndarray:
     """The log-likelihood of each sequence at a run's last checkpoint. The run is trained if need be."""
     run = train(run)
     scored = score_checkpoints(
-        run.loader, run.checkpoints[-1:], Sequences.from_array(tokens), run.sequences.digest, scoring, None, ["loglik"]
+        run.loader, run.checkpoints[-1:], sequences, run.sequences.digest, scoring, None, ["loglik"]
     )
     return scored.tables[0]["loglik"].to_numpy()
 

@@ -9,67 +9,66 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import lightning.pytorch as lightning
-import numpy as np
 import torch
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rotelab.data.order import LoggedOrder
-from rotelab.data.sequences import SequenceSource
 from rotelab.environment import kept_environment, logging_level
-from rotelab.errors import require
+from rotelab.errors import InputError, require
 from rotelab.progress import Advance, progress
 from rotelab.scoring.loading import device_for, quieten_transformers
+from rotelab.settings.model import FinetuneConfig, ToyConfig
 from rotelab.storage.cache import write_json
-from rotelab.storage.limits import require_disk, require_memory
 from rotelab.training import layout
 from rotelab.training.lightning_recorder import LightningRecorder
-from rotelab.training.module import LanguageModel, initial_model, toy_config
+from rotelab.training.models import initial_model
+from rotelab.training.module import LanguageModel, MicroBatches
 from rotelab.training.order_log import read_log
 from rotelab.training.resume import RESUME, checkpoint_digest, load_resume_state, save_resume_state
-from rotelab.training.spec import Observer, TrainingSpec
+from rotelab.training.room import require_room
+from rotelab.training.spec import Observer, TrainingSpec, plug_in
 
 # Up to this width, two halves of a batch on one thread each are as fast as all cores on the whole,
 # and give the same bits however many cores a launcher leaves.
 HALVED_WIDTH = 96
 
 
-@dataclass(frozen=True)
-class _Batches:
-    sequences: SequenceSource
-    batches: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.batches)
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        for batch in self.batches:
-            yield {"tokens": torch.from_numpy(self.sequences.take(batch).array.astype(np.int64)), "sequences": batch}
-
-
 class _Resumable(lightning.Callback):
     """Reports each step, and saves what a resume needs once the recorder has saved a checkpoint."""
 
     def __init__(
-        self, folder: Path, log: dict[str, Any], steps: list[int], observe: Observer, advance: Advance
+        self, folder: Path, log: dict[str, Any], callbacks: list[Any], observe: Observer, advance: Advance
     ) -> None:
-        self.folder, self.kept, self.steps, self.observe, self.advance = folder, log, steps, observe, advance
+        self.folder, self.kept, self.callbacks, self.observe, self.advance = folder, log, callbacks, observe, advance
 
-    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
-        step, loss = module.done + trainer.global_step, outputs["loss"].item()
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        if (index + 1) % trainer.accumulate_grad_batches:
+            return
+        step, steps = module.done + trainer.global_step, module.spec.trainer.checkpoint_steps
+        loss = outputs["loss"].item() * trainer.accumulate_grad_batches
         require(math.isfinite(loss), f"the training loss is not finite at step {step}: lower trainer.lr")
-        self.observe(step, loss, outputs["lr"])
+        self.observe(step, loss, module.optimizer.param_groups[0]["lr"])
         self.advance(1)
-        if step in self.steps[:-1]:
+        if step in steps[:-1]:
             digests = self.kept["checkpoints"]
-            digests |= {at: checkpoint_digest(self.folder, at) for at in self.steps if at <= step and at not in digests}
-            state = {"model": module.model.state_dict(), "optimizer": module.optimizer.state_dict()}
+            digests |= {at: checkpoint_digest(self.folder, at) for at in steps if at <= step and at not in digests}
+            weights = module.model.state_dict()
+            if _has_lora(module.spec):  # The rest is the base's.
+                weights = {name: weight for name, weight in weights.items() if "lora_" in name}
+            state = {
+                "model": weights,
+                "optimizer": module.optimizer.state_dict(),
+                "callbacks": [callback.state_dict() for callback in self.callbacks],
+            }
             save_resume_state(self.folder, {**state, "log": self.kept})
 
 
@@ -88,28 +87,25 @@ class _KeepSigterm(lightning.Callback):
 @quieten_transformers()
 def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
     """Trains into `folder`, from where a killed job stopped. Returns the number of optimizer steps that it made."""
-    device = device_for(spec.trainer.accelerator)
-    _require_room(spec, folder, device)
-    end_id = spec.tokenizer.end_id if spec.tokenizer else None
-    config = toy_config(spec.model, spec.vocabulary, spec.sequences.shape[1], end_id)
-    config.rotelab_order = LoggedOrder.from_batches(spec.batches, 0).digest
-    model = initial_model(config, spec.seed)
-    halved = device.type == "cpu" and spec.model.width <= HALVED_WIDTH
+    device, settings = device_for(spec.trainer.accelerator), spec.trainer
+    require_room(spec, folder, device)
+    model, callbacks = initial_model(spec), [_callback(given) for given in settings.callbacks]
+    model.config.rotelab_order = LoggedOrder.from_batches(spec.batches, 0).digest
+    narrow = device.type == "cpu" and isinstance(spec.model, ToyConfig) and spec.model.width <= HALVED_WIDTH
 
-    log, optimizer_state = _take_up(spec, folder, model, observe)
-    done, log["threads"] = (
-        max(log["checkpoints"], default=0),
-        log.get("threads", 1 if halved else torch.get_num_threads()),
-    )
+    log, optimizer_state = _take_up(spec, folder, model, callbacks, observe)
+    done = max(log["checkpoints"], default=0)
+    log.setdefault("threads", 1 if narrow else torch.get_num_threads())
     recorder = LightningRecorder(
         folder,
-        save_every=spec.trainer.checkpoint_every,
+        save_every=settings.checkpoint_every,
         read_batch=itemgetter("sequences"),
+        model=_saver(model) if _has_lora(spec) else model,
         tokenizer=spec.tokenizer and SimpleNamespace(save_pretrained=spec.tokenizer.save),
     )
     recorder.earlier_steps = done
     with (
-        _repeatable(log["threads"]),
+        _repeatable(log["threads"], device),
         progress("Training", len(spec.batches) - done) as advance,
         ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,)) as helper,
     ):
@@ -118,16 +114,19 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
             devices=1,  # Several would reshuffle and repeat sequences.
             plugins=[LightningEnvironment()],  # Under SLURM, Lightning would take over the requeue signal.
             max_epochs=1,
-            gradient_clip_val=spec.trainer.clip or None,
-            callbacks=[
-                _KeepSigterm(),
-                recorder,
-                _Resumable(folder, log, spec.trainer.checkpoint_steps, observe, advance),
-            ],
-            barebones=True,
+            precision=cast(Any, settings.precision),
+            accumulate_grad_batches=settings.accumulate,
+            gradient_clip_val=settings.clip or None,
+            callbacks=[_KeepSigterm(), *callbacks, recorder, _Resumable(folder, log, callbacks, observe, advance)],
+            logger=False,
+            enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in callbacks),
+            enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
+            enable_model_summary=False,
         )
-        module = LanguageModel(model, spec.trainer, done, optimizer_state, helper if halved else None)
-        trainer.fit(module, _Batches(spec.sequences, spec.batches[done:]))
+        module = LanguageModel(model, spec, done, optimizer_state, helper if narrow and _can_halve(spec) else None)
+        trainer.fit(module, MicroBatches(spec, done))
+    reached = done + trainer.global_step
+    require(reached == settings.steps, f"a callback stopped training at step {reached}: lower trainer.steps instead")
 
     environment = {"device": device.type, "threads": log["threads"], "torch": torch.__version__}
     write_json(folder / "environment.json", environment)
@@ -137,32 +136,52 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
     return len(spec.batches) - done
 
 
-def _take_up(spec: TrainingSpec, folder: Path, model: Any, observe: Observer) -> tuple[dict[str, Any], Any]:
-    """Loads the weights that a killed job left, and returns its log and optimizer state. Or else empties the folder."""
+def _has_lora(spec: TrainingSpec) -> bool:
+    return isinstance(spec.model, FinetuneConfig) and spec.model.lora > 0
+
+
+def _saver(adapted: Any) -> Any:
+    """Saves only the adapter. Left to itself, peft would ask the Hub at each save whether the vocabulary has grown."""
+    save = partial(adapted.save_pretrained, save_embedding_layers=False)
+    return SimpleNamespace(config=adapted.config, save_pretrained=save)
+
+
+def _can_halve(spec: TrainingSpec) -> bool:
+    """Whether a step draws no random number, uses a built-in loss, and is one backward pass in float32."""
+    trainer = spec.trainer
+    is_plain = trainer.precision == "32-true" and trainer.accumulate == 1 and trainer.batch_size > 1
+    return is_plain and isinstance(trainer.loss, str) and not spec.model.dropout
+
+
+def _callback(given: Any) -> lightning.Callback:
+    """A class or function gives each run a callback of its own."""
+    callback = plug_in("trainer.callbacks", given)
+    if callable(callback) and not isinstance(callback, lightning.Callback):
+        callback = callback()
+    require(isinstance(callback, lightning.Callback), f"trainer.callbacks takes Lightning callbacks, not {given!r:.60}")
+    return callback
+
+
+def _take_up(
+    spec: TrainingSpec, folder: Path, model: Any, callbacks: list[Any], observe: Observer
+) -> tuple[dict[str, Any], Any]:
+    """Loads the state that a killed job left, and returns its log and optimizer state. Or else empties the folder."""
     for draft in list(folder.rglob(".draft-*")):
         shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
     state, history = load_resume_state(folder), read_log(folder / layout.LOG).history
     if state is None or not 0 < max(state["log"]["checkpoints"]) <= len(history):
         shutil.rmtree(folder)
         return {"checkpoints": {}}, None
-    model.load_state_dict(state["model"])
+    model.load_state_dict(state["model"], strict=not _has_lora(spec))
+    for at, callback in enumerate(callbacks):
+        callback.load_state_dict(state["callbacks"][at])
     for step in history.head(max(state["log"]["checkpoints"])).itertuples(index=False):
         observe(*step)
     return state["log"], state["optimizer"]
 
 
-def _require_room(spec: TrainingSpec, folder: Path, device: torch.device) -> None:
-    toy, tokens = spec.model, spec.trainer.batch_size * spec.sequences.shape[1]
-    weights = 4 * toy.width * (12 * toy.width * toy.layers + 2 * spec.vocabulary)
-    activations = 4 * tokens * (3 * spec.vocabulary + 16 * toy.width * toy.layers)
-    memory = 4 * weights + activations if device.type == "cpu" else weights
-    require_memory(memory, "training", "choose a smaller model, trainer.batch_size or corpus.length")
-    left = len(spec.trainer.checkpoint_steps) - len(list(folder.glob("checkpoints/step*")))
-    require_disk(folder, (left + 3) * weights, f"keeping {left:,} checkpoints")
-
-
 @contextmanager
-def _repeatable(threads: int) -> Iterator[None]:
+def _repeatable(threads: int, device: torch.device) -> Iterator[None]:
     """Makes training repeatable and quiet, and turns Lightning's ways of stopping back into failures."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     before = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
@@ -172,11 +191,14 @@ def _repeatable(threads: int) -> Iterator[None]:
     try:
         with (
             warnings.catch_warnings(),
+            torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
             logging_level("lightning.pytorch", logging.ERROR),
             logging_level("lightning.fabric", logging.ERROR),
         ):
             warnings.filterwarnings("ignore", module="lightning")
             yield
+    except MisconfigurationException as error:
+        raise InputError(f"Lightning refuses these settings: {' '.join(str(error).split())}") from error
     except SystemExit as stop:
         if isinstance(stop.__context__, KeyboardInterrupt):
             raise stop.__context__ from None

@@ -38,7 +38,6 @@ def load_resume_state(folder: Path) -> dict[str, Any] | None:
 
 
 def checkpoint_digest(folder: Path, step: int) -> str:
-    """Returns a hash of the files of one of the run's checkpoints, which must have a config and weights."""
+    """Returns a hash of the files of one of the run's checkpoints."""
     checkpoint = folder / "checkpoints" / f"step{step}"
-    names = {"config.json", "model.safetensors", *(path.name for path in checkpoint.iterdir())}
-    return digest({name: file_digest(checkpoint / name) for name in names})
+    return digest({path.name: file_digest(path) for path in checkpoint.iterdir()})

@@ -1,0 +1,5 @@
+defaults:
+  - /CustomModelSchema@_here_
+  - _self_
+
+name: custom
