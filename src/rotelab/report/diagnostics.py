@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from rotelab.report import style
 from rotelab.report.result import Exhibit, Result
-from rotelab.stats.diagnostics import Diagnosis
+from rotelab.stats.diagnostics import TREND_CHECKS, Diagnosis
 from rotelab.stats.tester import Test
 
 ORDER_ADVICE = (
@@ -99,6 +99,8 @@ def _failure(name: str, test: Test, diagnosis: Diagnosis) -> str:
     seen, advice = FAILURES[name]
     if name == "order" and not diagnosis.has_jump:
         advice = WRONG_ORDER
+    elif name in TREND_CHECKS and name != "order" and "order" in diagnosis.failures:
+        advice = f"A wrong order would explain this too. If the order is right: {advice[0].lower()}{advice[1:]}"
     return f"{seen} (by {test.size:+.3g}, p = {test.p:.2g}). {advice}"
 
 
@@ -112,7 +114,8 @@ def describe_sensitivity(diagnosis: Diagnosis, label: str) -> Result:
         if not drift:
             parts.append(f"none for the {name} mean, which is not distinct from zero")
         elif seen:
-            parts.append(f"{drift:.2g} for the {name} mean ({drift / seen:.2g} times the most that the leads allow)")
+            times = f"{drift / seen:.2g}" if drift < 10 * seen else f"{drift / seen:,.0f}"
+            parts.append(f"{drift:.2g} for the {name} mean ({times} times the most that the leads allow)")
         else:
             parts.append(f"{drift:.2g} for the {name} mean")
     finding = (
