@@ -14,6 +14,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pandas as pd
 import pytest
 from mock_hub import MockHub
+from omegaconf import OmegaConf
 from support import TINY, write_corpus
 
 from rotelab.cli import main as cli
@@ -72,6 +73,14 @@ class Lab:
         finished = self.attempt(*arguments)
         assert finished.code == 0, finished.stderr
         return finished
+
+    def settings_of(self, command, *arguments):
+        """The checked settings of each job of a line. No job is run."""
+        jobs = []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("rotelab.cli.job._run", lambda config, *_: jobs.append(OmegaConf.to_object(config)))
+            self.run(command, *arguments, "hydra/launcher=basic", "then_compare=false")
+        return jobs
 
     def refusal(self, *arguments):
         finished = self.attempt(*arguments)

@@ -63,7 +63,7 @@ def here(toy, lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
     # Drawing is most of a tiny job's time, and the commands' own tests do it.
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).touch())
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: toy.cache)
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda *_: str(toy.cache))
     lab.cache = toy.cache
     return lab
 

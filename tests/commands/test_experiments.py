@@ -1,12 +1,18 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import wandb_records
+import yaml
+from support import wandb_records, whole_logits_scores
+from transformers import AutoModelForCausalLM
 
+import rotelab
+from rotelab.cli.catalog import COMMANDS
+from rotelab.runs.toy import variant
 from rotelab.scoring.masked import corrupt, restored
 
 EXPERIMENTS = sorted((Path(__file__).parents[2] / "experiments").glob("*.yaml"))
@@ -14,10 +20,37 @@ SAMPLE = ["sampler.rows=20", "sampler.held_out=60"]
 
 
 @pytest.mark.parametrize("path", EXPERIMENTS, ids=lambda path: path.stem)
-def test_every_experiment_composes_with_the_command_that_it_names(lab, path):
+def test_every_job_of_an_experiment_builds_its_settings(lab, path):
     command, *line = re.search(r"#   rotelab (.*)", path.read_text())[1].split()
     assert f"experiment={path.stem}" in line
-    assert f"command: {command}" in lab.run(command, *line, "--cfg", "job").stdout
+    swept = yaml.safe_load(path.read_text()).get("hydra", {}).get("sweeper", {}).get("params", {})
+    jobs = lab.settings_of(command, *line, *["seed=0"] * ("seed" in swept))
+    assert len({repr(replace(job, out="")) for job in jobs}) >= 1 + bool(swept.keys() - {"seed"})
+    assert all(isinstance(job, COMMANDS[command].settings) for job in jobs)
+
+
+def test_each_violation_breaks_what_it_says(toy):
+    def split_of(*experiment):
+        (job,) = toy.settings_of("validate", *experiment, *toy.settings)
+        run = rotelab.make_run(job.model, job.corpus, job.trainer, cache=toy.cache)
+        trained, held_out = (
+            np.asarray(run.seen_by(None)),
+            run.held_out if run.held_out is not None else run.order.unseen,
+        )
+        tokens = [run.sequences.take(np.asarray(ids)).array for ids in (trained, held_out)]
+        texts, unseen = ([row.tobytes() for row in rows] for rows in tokens)
+        rarity, unseen_rarity = (rows.mean(axis=1) for rows in tokens)  # A BPE numbers common tokens first.
+        return {
+            "sorted": (np.diff(trained) > 0).all(),
+            "curriculum": (np.diff(rarity) >= 0).all(),
+            "distribution": np.median(unseen_rarity) > np.quantile(rarity, 0.75),
+            "documents": (np.diff(np.sort(held_out)) > 1).sum() < 6,  # Whole documents are long runs of sequences.
+            "leak": np.isin(unseen, texts).mean() == pytest.approx(0.5, abs=0.02),
+            "two-epochs": pd.Series(texts).duplicated(keep=False).all(),
+        }
+
+    for name, is_broken in split_of().items():
+        assert not is_broken and split_of(f"experiment=violation-{name}")[name], name
 
 
 def test_a_sweep_under_joblib_is_one_group_and_ends_in_a_law(toy):
@@ -62,9 +95,25 @@ def test_a_violation_raises_its_alarm(toy):
     assert run.metrics["alarms/pretrend"] == 1 and run.metrics["alarms/placebo"] == 0
 
 
-def test_counterfactual_memorisation_is_positive(toy):
-    run = toy.run("study", "experiment=counterfactual", *toy.settings, "pairs=2")
-    assert run.table("counterfactual")["memorisation"].mean() > 0
+def test_counterfactual_memorisation_is_the_gap_between_models_that_saw_a_sequence_and_those_that_did_not(
+    toy, monkeypatch
+):
+    trained = []
+
+    def keep(run, **changes):
+        trained.append(rotelab.train(variant(run, **changes)))
+        return trained[-1]
+
+    monkeypatch.setattr("rotelab.studies.counterfactual.variant", keep)
+    table = toy.run("study", "experiment=counterfactual", *toy.settings, "pairs=2", "sampler.rows=40").table(
+        "counterfactual"
+    )
+    ids = table["sequence"].to_numpy()
+    models = [AutoModelForCausalLM.from_pretrained(run.checkpoints[-1].origin) for run in trained]
+    scores = np.array([whole_logits_scores(model, trained[0].sequences.take(ids).array)[:, 0] for model in models])
+    saw = np.array([np.isin(ids, run.retraining.spec.batches) for run in trained])
+    assert len(models) == 4 and (saw.sum(axis=0) == 2).all()
+    np.testing.assert_allclose(table["memorisation"], np.where(saw, scores, -scores).sum(axis=0) / 2, atol=1e-4)
 
 
 def test_a_repeated_canary_is_exposed(toy):
