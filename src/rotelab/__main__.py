@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m rotelab`."""
+
 from rotelab.cli.main import main
 
 main()

@@ -7,6 +7,8 @@ from rotelab.settings import commands
 
 @dataclass(frozen=True)
 class Entry:
+    """A command's settings, and what its help says."""
+
     settings: type
     purpose: str
     examples: tuple[str, ...]

@@ -37,15 +37,18 @@ def _run_and_options(config: configs.ProfileConfig, job: "Job") -> "tuple[Traini
 
 
 def profile(config: configs.ProfileConfig, job: "Job") -> "Result":
+    """Estimates a run's memorisation profile."""
     return rotelab.profile(_run(config, job, ordered=True), **_groups(config), on_step=job.tracking.log_update)
 
 
 def validate(config: configs.ValidateConfig, job: "Job") -> "Result":
+    """Holds the estimators against the retrained truth."""
     repeats: dict[str, Any] = {"repeats": config.repeats, "repeat": config.repeat, "replica": config.replica}
     return rotelab.validate(_run(config, job, ordered=True), **_groups(config), **repeats)
 
 
 def estimate(config: configs.EstimateConfig, job: "Job") -> "Result":
+    """Estimates the profile of a panel in a file."""
     from rotelab.api.panels import estimate_file
 
     path = Path(str(config.panel)).expanduser()
@@ -53,6 +56,7 @@ def estimate(config: configs.EstimateConfig, job: "Job") -> "Result":
 
 
 def train(config: configs.TrainConfig, job: "Job") -> "Result":
+    """Trains a toy and keeps it."""
     from rotelab.api.training import train_and_keep
 
     run = _run(config, job, ordered=True)
@@ -61,6 +65,7 @@ def train(config: configs.TrainConfig, job: "Job") -> "Result":
 
 
 def score(config: configs.ScoreConfig, job: "Job") -> "Result":
+    """Scores some checkpoints into the cache."""
     from rotelab.api.profiles import score_steps
 
     run, options = _run_and_options(config, job)
@@ -68,18 +73,21 @@ def score(config: configs.ScoreConfig, job: "Job") -> "Result":
 
 
 def plan(config: configs.PlanConfig, job: "Job") -> "Result":
+    """Gives a profile's cost and sample size."""
     from rotelab.api.planning import plan_run
 
     return plan_run(*_run_and_options(config, job), config.pilot, config.effect, config.power)
 
 
 def influence(config: configs.InfluenceConfig, job: "Job") -> "Result":
+    """Estimates self-influence beside the truth."""
     from rotelab.api.profiles import influence_beside_truth
 
     return influence_beside_truth(*_run_and_options(config, job), config.solver, job.tracking.log_update)
 
 
 def extract(config: configs.ExtractConfig, job: "Job") -> "Result":
+    """Finds which suffixes a model gives back."""
     settings = {field.name: getattr(config, field.name) for field in fields(ExtractionConfig)}
     if config.checkpoints is None and getattr(config.model, "steps", None) is not None:
         settings["checkpoints"], steps = "all", None
@@ -89,6 +97,7 @@ def extract(config: configs.ExtractConfig, job: "Job") -> "Result":
 
 
 def study(config: configs.StudyConfig, job: "Job") -> "Result":
+    """Runs the study that the settings name."""
     from importlib import import_module
 
     module = import_module(f"rotelab.studies.{config.study}")
@@ -96,6 +105,7 @@ def study(config: configs.StudyConfig, job: "Job") -> "Result":
 
 
 def index(config: configs.IndexConfig, job: "Job") -> "Result":
+    """Builds a suffix index."""
     from rotelab.api.indexes import build_index
 
     return build_index(
@@ -104,12 +114,14 @@ def index(config: configs.IndexConfig, job: "Job") -> "Result":
 
 
 def count(config: configs.CountConfig, job: "Job") -> "Result":
+    """Counts and locates a passage."""
     from rotelab.api.indexes import count_in
 
     return count_in(config.index, config.corpus, job.cache, config.text or config.ids or [])
 
 
 def compare(config: configs.CompareConfig, job: "Job") -> "Result":
+    """Compares finished runs, from folders or from W&B."""
     from rotelab.report.server import fetch_group
     from rotelab.storage.finished import find_folders
 
@@ -121,6 +133,7 @@ def compare(config: configs.CompareConfig, job: "Job") -> "Result":
 
 
 def sync(config: configs.SyncConfig) -> None:
+    """Sends finished runs to W&B."""
     from rotelab.report.server import send_folder
     from rotelab.storage.finished import find_folders, open_runs
 
@@ -131,12 +144,14 @@ def sync(config: configs.SyncConfig) -> None:
 
 
 def workspace(config: configs.CommandConfig) -> None:
+    """Saves a W&B workspace."""
     from rotelab.report.server import save_workspace
 
     say(f"Workspace: {save_workspace(config.tracker)}")
 
 
 def cache(config: configs.UpkeepConfig) -> None:
+    """Shows and prunes the cache."""
     from rotelab.storage.upkeep import show_and_prune
 
     say(*show_and_prune(config.cache, config.prune, config.unused_days))

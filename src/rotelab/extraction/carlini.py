@@ -23,10 +23,12 @@ def released_files(path: Path) -> dict[int, Path]:
 
 
 def is_gpt2(tokenizer: Tokenizer) -> bool:
+    """Whether a tokenizer gives GPT-2's ids, which the released prompts are in."""
     return all(tokenizer.backend.id_to_token(number) == token for number, token in GPT2_LANDMARKS.items())
 
 
 def sample_released(files: dict[int, Path], lengths: Sequence[int], rows: int, seed: int) -> list[Windows]:
+    """Draws released prompts of each length, as many for each bucket of repeat counts."""
     samples, first = [], 0
     for length, path in files.items():
         prompts, counts_path = load_ids(path), path.with_name(f"counts_{length}.npy")

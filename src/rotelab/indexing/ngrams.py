@@ -40,13 +40,15 @@ class WindowHasher:
 
 
 class NgramCounter:
+    """Counts all of an index's n-grams of one length, by their hashes."""
+
     def __init__(self, index: SuffixIndex, length: int, seed: int = 0) -> None:
         self.index, self.length = index, length
         self.size = len(index.text) - REACH
         self.hasher = WindowHasher(length, seed, min(CHUNK, self.size) + length)
 
     def counts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Distinct hashes, ascending over all the pieces, and the number of windows with each."""
+        """Yields distinct hashes, ascending over all the pieces, and the number of n-grams with each."""
         parts = self.size // PART + 1
         cuts = np.array([(part << 64) // parts for part in range(1, parts)], np.uint64)
         with tempfile.TemporaryFile() as spill:
@@ -69,7 +71,7 @@ class NgramCounter:
                     yield hashes[firsts], np.diff(firsts, append=len(hashes))
 
     def first_positions(self, wanted: np.ndarray) -> np.ndarray:
-        """Where each of these hashes' windows first occurs."""
+        """Returns where each of these hashes' n-grams first occurs."""
         order = np.argsort(wanted)
         ordered, shift = wanted[order], np.uint64(64 - FILTER_BITS)
         plausible = np.zeros(1 << FILTER_BITS, bool)

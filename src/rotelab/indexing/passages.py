@@ -12,18 +12,18 @@ from rotelab.indexing.ngrams import NgramCounter, WindowHasher
 from rotelab.indexing.suffix_index import BOUNDARY, SuffixIndex
 from rotelab.indexing.windows import Windows
 
-SHARED_RUN = 32  # Tokens in common that make two windows one passage, wherever each was found.
-MOST_RUNS = 1 << 23  # Past this many, a fixed share of runs stands for all.
+SHARED_NGRAM = 32  # Tokens in common that make two windows one passage, wherever each was found.
+MOST_NGRAMS = 1 << 23  # Past this many, a fixed share of n-grams stands for all.
 CANDIDATES = 1 << 17
 LONGEST_PASSAGE = 1 << 14
 
 
 def number_passages(samples: Sequence[Windows]) -> list[np.ndarray]:
-    """Windows that overlap succeed or fail together, so inference must take them as one cluster."""
+    """Numbers each window's passage. Windows that overlap succeed or fail together, so they are one cluster."""
     table = pd.concat([sample.table.assign(length=sample.length) for sample in samples], ignore_index=True)
     # Two cuts of one sequence are one passage too.
     firsts = table.reset_index().groupby("sequence")["index"].transform("first")
-    links = [_sharing_runs(samples), np.stack([table.index, firsts])]
+    links = [_sharing_ngrams(samples), np.stack([table.index, firsts])]
     if "offset" in table:
         ordered = table.sort_values(["document", "offset"])
         reach = (ordered["offset"] + ordered["length"]).groupby(ordered["document"]).cummax()
@@ -35,17 +35,17 @@ def number_passages(samples: Sequence[Windows]) -> list[np.ndarray]:
     return np.split(labels, np.cumsum([len(sample.tokens) for sample in samples])[:-1])
 
 
-def _sharing_runs(samples: Sequence[Windows]) -> np.ndarray:
-    run = min(SHARED_RUN, max(sample.length for sample in samples))
-    share = min(1, MOST_RUNS / sum(sample.tokens.size for sample in samples))
-    hasher = WindowHasher(run, 0, 1024 * max(sample.length for sample in samples))
+def _sharing_ngrams(samples: Sequence[Windows]) -> np.ndarray:
+    size = min(SHARED_NGRAM, max(sample.length for sample in samples))
+    share = min(1, MOST_NGRAMS / sum(sample.tokens.size for sample in samples))
+    hasher = WindowHasher(size, 0, 1024 * max(sample.length for sample in samples))
     hashes, owners, first = [], [], 0
     for sample in samples:
-        for start in range(0, len(sample.tokens) if sample.length >= run else 0, 1024):
+        for start in range(0, len(sample.tokens) if sample.length >= size else 0, 1024):
             block = sample.tokens[start : start + 1024]
             hashed = hasher(block.ravel().astype(np.uint64) + np.uint64(1))
             kept = np.flatnonzero(hashed <= share * 2.0**64)
-            kept = kept[kept % sample.length <= sample.length - run]
+            kept = kept[kept % sample.length <= sample.length - size]
             hashes.append(hashed[kept])
             owners.append(first + start + kept // sample.length)
         first += len(sample.tokens)
@@ -56,13 +56,13 @@ def _sharing_runs(samples: Sequence[Windows]) -> np.ndarray:
 
 
 def is_degenerate(suffixes: np.ndarray) -> np.ndarray:
-    """Runs of one token and short cycles, which a model continues without having memorised anything."""
+    """Marks repeats of one token and short cycles, which a model continues without having memorised anything."""
     pairs = np.sort(suffixes[:, 1:].astype(np.uint64) << np.uint64(32) | suffixes[:, :-1].astype(np.uint64), axis=1)
     return 1 + (pairs[:, 1:] != pairs[:, :-1]).sum(axis=1) <= 0.3 * pairs.shape[1]
 
 
 def most_repeated(index: SuffixIndex, length: int, most: int) -> pd.DataFrame:
-    """Columns: count, tokens, document, offset, ids. Each is grown for as long as all its occurrences agree."""
+    """Lists the most repeated passages: count, tokens, document, offset, ids. Each grows while its copies agree."""
     counter = NgramCounter(index, length)
     hashes, counts = np.empty(0, np.uint64), np.empty(0, np.int64)
     for more, their_counts in counter.counts():
@@ -72,17 +72,19 @@ def most_repeated(index: SuffixIndex, length: int, most: int) -> pd.DataFrame:
     positions = counter.first_positions(hashes)
     positions = positions[np.lexsort((positions, -counts))]
 
-    found: list[tuple[int, int, int, int, list[int]]] = []
-    while len(positions) and len(found) < most:
+    passages: list[tuple[int, int, int, int, list[int]]] = []
+    while len(positions) and len(passages) < most:
         places = index.positions(index.windows(positions[:1], length)[0])
         before, after = _agreeing(index, places - 1, -1), _agreeing(index, places + length, 1)
         starts, size = places - before, before + length + after
         document, offset = index.place(starts[:1])
-        found.append((len(places), size, int(document[0]), int(offset[0]), index.windows(starts[:1], size)[0].tolist()))
+        passages.append(
+            (len(places), size, int(document[0]), int(offset[0]), index.windows(starts[:1], size)[0].tolist())
+        )
         # Any window that overlaps this passage would only list it again.
         nearest = np.searchsorted(starts, positions + length) - 1
         positions = positions[(nearest < 0) | (starts[nearest] + size <= positions)]
-    return pd.DataFrame(found, columns=["count", "tokens", "document", "offset", "ids"])
+    return pd.DataFrame(passages, columns=["count", "tokens", "document", "offset", "ids"])
 
 
 def _agreeing(index: SuffixIndex, places: np.ndarray, direction: int) -> int:
@@ -95,9 +97,9 @@ def _agreeing(index: SuffixIndex, places: np.ndarray, direction: int) -> int:
 
 
 def repeats_earlier(index: SuffixIndex, rows: np.ndarray) -> np.ndarray:
-    """Which of the indexed rows hold a run of tokens that an earlier row holds (Lee et al., 2022)."""
-    run = min(SHARED_RUN, rows.shape[1] // 2)
-    runs = np.lib.stride_tricks.sliding_window_view(rows, run, axis=1)
-    row, offset = np.nonzero(index.count_many(runs.reshape(-1, run)).reshape(len(rows), -1) > 1)
-    _, first, which = np.unique(Sequences.from_array(runs[row, offset]).keys, return_index=True, return_inverse=True)
+    """Marks the indexed sequences that hold an n-gram of an earlier one (Lee et al., 2022)."""
+    size = min(SHARED_NGRAM, rows.shape[1] // 2)
+    ngrams = np.lib.stride_tricks.sliding_window_view(rows, size, axis=1)
+    row, offset = np.nonzero(index.count_many(ngrams.reshape(-1, size)).reshape(len(rows), -1) > 1)
+    _, first, which = np.unique(Sequences.from_array(ngrams[row, offset]).keys, return_index=True, return_inverse=True)
     return np.isin(np.arange(len(rows)), row[row[first][which] < row])

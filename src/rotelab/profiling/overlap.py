@@ -9,7 +9,7 @@ import pandas as pd
 from rotelab.data.sequences import Sequences, blocks_of
 from rotelab.indexing.ngram_model import ngram_scores
 from rotelab.indexing.ngrams import WindowHasher
-from rotelab.indexing.passages import SHARED_RUN
+from rotelab.indexing.passages import SHARED_NGRAM
 from rotelab.runs.run import Sample, TrainingRun
 
 MOST_SEARCHED = 1 << 25  # Tokens of trained text. Past that, only the sampled trained sequences are searched.
@@ -44,7 +44,7 @@ def inspect_text(
         return text, None
     measured = np.append(held_out, others[:: -(-len(others) // (TRAINED_PER_HELD_OUT * len(held_out)))])
     sequences = sample.sequences.take(measured)
-    length = int(min(SHARED_RUN, np.median(sequences.target_counts) + (sequences.mask is None)))
+    length = int(min(SHARED_NGRAM, np.median(sequences.target_counts) + (sequences.mask is None)))
     owner, hashes = _ngrams(sequences, length, max(1, sequences.offsets[len(held_out)] // MOST_NGRAMS))
     is_trained = owner >= len(held_out)
     if is_trained.all() or not is_trained.any():

@@ -34,6 +34,8 @@ KNOWN_BAD = {
 
 @dataclass(frozen=True)
 class PythiaName:
+    """What a released Pythia model's name says of it."""
+
     size: str
     deduped: bool
     variant: str  # Such as -seed3 or -v0: another run, whose order is not the published one.

@@ -21,12 +21,14 @@ TOLERANCE = 1e-3
 
 @dataclass(frozen=True)
 class Influences:
-    effect: np.ndarray  # In nats a token.
+    """Each sequence's self-influence, and how well the solver converged."""
+
+    effect: np.ndarray  # In nats per token.
     residual: float  # The largest of the solves', relative to its right-hand side.
 
 
 class Curvature:
-    """`logits` gets next-token logits from `model`'s output."""
+    """The damped Gauss-Newton matrix of the loss on `rows`. `logits` gets next-token logits from the model's output."""
 
     def __init__(self, model: nn.Module, logits: Callable[..., Tensor], rows: Tensor, damping: float) -> None:
         self.model, self.read, self.rows, self.damping = model, logits, rows, damping
@@ -34,15 +36,18 @@ class Curvature:
         self.weights = nn.utils.parameters_to_vector(model.parameters()).detach()
 
     def logits(self, weights: Tensor, ids: Tensor) -> Tensor:
+        """Returns the logits that these weights give."""
         pieces = weights.split([shape.numel() for shape in self.shapes.values()])
         named = {name: piece.view(shape) for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)}
         return self.read(func.functional_call(self.model, named, (ids[:, :-1],)))
 
     def losses(self, weights: Tensor, ids: Tensor) -> Tensor:
+        """Returns each sequence's mean loss."""
         logits = self.logits(weights, ids).flatten(end_dim=1)
         return functional.cross_entropy(logits, ids[:, 1:].flatten(), reduction="none").view(len(ids), -1).mean(dim=1)
 
     def gradient(self, ids: Tensor, scales: Tensor) -> Tensor:
+        """Returns the gradient of the sequences' losses, weighted by `scales`."""
         return func.grad(lambda weights: self.losses(weights, ids) @ scales)(self.weights)
 
     def along(self, ids: Tensor, direction: Tensor) -> Tensor:
@@ -50,6 +55,7 @@ class Curvature:
         return func.jvp(lambda weights: self.losses(weights, ids), (self.weights,), (direction,))[1]
 
     def times(self, vector: Tensor) -> Tensor:
+        """Returns the matrix times a vector."""
         total = self.damping * vector
         for ids in self.rows.split(max(1, BATCH_TOKENS // self.rows.shape[1])):
 
@@ -58,13 +64,13 @@ class Curvature:
                 return logits, moved.detach()
 
             logits, pull_back, *moved = func.vjp(forward, self.weights, has_aux=True)
-            chances = logits.softmax(dim=-1)
-            bent = chances * (moved[0] - (chances * moved[0]).sum(dim=-1, keepdim=True))
+            probabilities = logits.softmax(dim=-1)
+            bent = probabilities * (moved[0] - (probabilities * moved[0]).sum(dim=-1, keepdim=True))
             total += pull_back(bent)[0] / (self.rows.numel() - len(self.rows))
         return total
 
     def diagonal(self) -> Tensor:
-        """Roughly, from squared gradients. It only speeds the solve up, and does not change its answer."""
+        """Estimates the diagonal from squared gradients. It only speeds the solve up, and does not change its answer."""
         rows = self.rows[:64]
         squares = torch.zeros_like(self.weights)
         for row in rows:

@@ -21,6 +21,8 @@ from rotelab.settings.unused import refuse_unused
 
 @dataclass
 class CommandConfig:
+    """What every command takes."""
+
     command: str = "???"
     out: str = "???"
     """Where the results go. A sweep makes a subfolder for each job."""
@@ -35,6 +37,8 @@ class CommandConfig:
 
 @dataclass
 class TrainConfig(CommandConfig):
+    """The settings of `train`."""
+
     model: ModelConfig = field(default_factory=ModelConfig)
     corpus: CorpusConfig = field(default_factory=CorpusConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
@@ -42,12 +46,16 @@ class TrainConfig(CommandConfig):
 
 @dataclass
 class RunConfig(TrainConfig):
+    """What the commands that take any run share."""
+
     run: str | None = None
     """What `rotelab train` or a recorder wrote. It stands for the model and the corpus."""
 
 
 @dataclass
 class ProfileConfig(RunConfig):
+    """The settings of `profile`."""
+
     sampler: SamplerConfig = field(default_factory=SamplerConfig)
     scoring: ScoringConfig = field(default_factory=ScoringConfig)
     outcome: OutcomeConfig = field(default_factory=OutcomeConfig)
@@ -79,6 +87,8 @@ class ScoreConfig(ProfileConfig):
 
 @dataclass
 class PlanConfig(ProfileConfig):
+    """The settings of `plan`."""
+
     pilot: str | None = None
     """A panel from a smaller sample of the same run, whose variances give the precision."""
     effect: float | None = None
@@ -113,6 +123,8 @@ class ValidateConfig(ProfileConfig):
 
 @dataclass
 class InfluenceConfig(SolverConfig, ProfileConfig):
+    """The settings of `influence`."""
+
     @property
     def solver(self) -> SolverConfig:
         return SolverConfig(**{field.name: getattr(self, field.name) for field in fields(SolverConfig)})
@@ -134,6 +146,8 @@ class ColumnsConfig:
 
 @dataclass
 class EstimateConfig(CommandConfig):
+    """The settings of `estimate`."""
+
     panel: str | None = None
     """A Parquet or delimited file."""
     columns: ColumnsConfig = field(default_factory=ColumnsConfig)
@@ -152,6 +166,8 @@ class ExtractConfig(ExtractionConfig, RunConfig):
 
 @dataclass
 class IndexConfig(CommandConfig):
+    """The settings of `index`."""
+
     corpus: CorpusConfig = field(default_factory=CorpusConfig)
     shard_tokens: int = 1 << 25
     """The most tokens sorted at once. Each shard being built needs some 20 bytes a token."""
@@ -167,6 +183,8 @@ class IndexConfig(CommandConfig):
 
 @dataclass
 class CountConfig(CommandConfig):
+    """The settings of `count`."""
+
     corpus: CorpusConfig = field(default_factory=CorpusConfig)
     index: str | None = None
     """What `rotelab index` made. None: index `corpus`, or find that in the cache."""
@@ -179,6 +197,8 @@ class CountConfig(CommandConfig):
 
 @dataclass
 class CompareConfig(CommandConfig):
+    """The settings of `compare`."""
+
     runs: str | None = None
     """A glob of finished runs' folders, or of sweeps' folders."""
     group: str | None = None
@@ -193,6 +213,8 @@ class CompareConfig(CommandConfig):
 
 @dataclass
 class SyncConfig(CommandConfig):
+    """The settings of `sync`."""
+
     runs: str | None = None
     """A glob of finished runs' folders, or of sweeps' folders."""
 
@@ -202,6 +224,8 @@ class SyncConfig(CommandConfig):
 
 @dataclass
 class UpkeepConfig(CommandConfig):
+    """The settings of `cache`."""
+
     prune: Any = None
     """What to delete: all, or a kind of entry or a list of them. None: only show the cache."""
     unused_days: float = 0
@@ -223,6 +247,8 @@ STUDIES = {
 
 @dataclass
 class StudyConfig(TrainConfig):
+    """The settings of `study`."""
+
     study: str | None = None
     """counterfactual, canary, relation or masked. Each has an experiment of its name."""
     sampler: SamplerConfig = field(default_factory=SamplerConfig)

@@ -10,6 +10,8 @@ DESIGNS = ("full", "sparse")
 
 @dataclass
 class SamplerConfig:
+    """What every option of the group has."""
+
     name: str = "???"
 
 

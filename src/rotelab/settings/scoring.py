@@ -11,6 +11,8 @@ PRECISIONS = ("float32", "tf32", "float16", "bfloat16")
 
 @dataclass
 class ScoringConfig:
+    """The `scoring` keys."""
+
     precision: str = "float32"
     """float32; fast, the quickest precision that agrees with it; or tf32, float16 or bfloat16, which must."""
     batch_size: int | None = None
