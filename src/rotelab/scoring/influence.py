@@ -70,7 +70,7 @@ class Curvature:
         return total
 
     def diagonal(self) -> Tensor:
-        """Estimates the diagonal from squared gradients. It only speeds the solve up, and does not change its answer."""
+        """Estimates the diagonal from squared gradients. It speeds the solve up, and does not change its answer."""
         rows = self.rows[:64]
         squares = torch.zeros_like(self.weights)
         for row in rows:
