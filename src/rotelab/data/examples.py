@@ -130,6 +130,8 @@ def _ragged(name: str, values: Any) -> Sequences:
         column = Sequences.from_lengths(np.asarray(flat), np.asarray(compute.list_value_length(values)))
     if not len(column.tokens):
         return Sequences(np.empty(0, np.int64), column.offsets)
+    if column.tokens.dtype == np.float64 and (np.abs(column.tokens) < 2**53).all() and not (column.tokens % 1).any():
+        return Sequences(column.tokens.astype(np.int64), column.offsets)  # Some writers of JSON give 5.0 for 5.
     is_mask = "mask" in name and column.tokens.dtype.kind in "bf"
     require(column.tokens.dtype.kind in "iu" or is_mask, f"{name} must be integer ids, not {column.tokens.dtype}")
     return column
