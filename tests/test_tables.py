@@ -138,3 +138,10 @@ def test_a_float32_column_moves_no_cohort(narrow, scale):
     np.testing.assert_allclose(result.cells["effect"], expected.cells["effect"])
     if scale < 1:
         np.testing.assert_allclose(result.aggregates["effect"], expected.aggregates["effect"])
+
+
+def test_stata_labels_are_read_where_the_codes_only_number_them(tmp_path):
+    table = pd.DataFrame({"sequence": ["01", "1", "7"], "cohort": [0, 100, 300], "step": [0, 100, 100]})
+    encoded = table.astype({"cohort": str}).astype({"sequence": "category", "cohort": "category"})
+    encoded.to_stata(tmp_path / "p.dta", write_index=False, value_labels={"step": {0: "start"}})
+    assert read_table(tmp_path / "p.dta", ["sequence"], labels=["sequence"]).to_dict("list") == table.to_dict("list")

@@ -20,7 +20,8 @@ class Outcome:
         function: Takes `log_probs` of [positions, vocabulary] and `targets` of [positions], both tensors, and
             returns [positions] values. The positions come from any sequences, so it must treat each alone.
         name: Its column. By default, the function's name.
-        direction: "higher" or "lower": which way it moves when a sequence is memorised.
+        direction: "higher" or "lower": which way it moves when a sequence is memorised. By default, as a name such
+            as loss tells, or else higher.
 
     Example:
         def probability(log_probs, targets):
@@ -31,11 +32,11 @@ class Outcome:
 
     function: Callable[[Any, Any], Any]
     name: str | None = None
-    direction: str = "higher"
+    direction: str | None = None
 
     def __post_init__(self) -> None:
         require(callable(self.function), f"an outcome must be a built-in name or a function, not {self.function!r:.40}")
-        require_choice("an outcome's direction", self.direction, ("higher", "lower"))
+        require_choice("an outcome's direction", self.direction or "higher", ("higher", "lower"))
         object.__setattr__(self, "name", self.name or name_of(self.function))
         require(
             self.name not in (*BUILT_IN, *RESERVED),

@@ -5,6 +5,7 @@ import copyreg
 import dis
 import functools
 import inspect
+import os
 import pkgutil
 import sys
 import sysconfig
@@ -128,6 +129,9 @@ class _Describer:
         steps = [step for code in _nested(function.__code__) for step in dis.get_instructions(code)]
         names = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         used = scope if names & {"globals", "eval"} else {name: scope[name] for name in names if name in scope}
+        words = {step.argval for step in steps if isinstance(step.argval, str)}
+        if words & {"environ", "getenv"}:
+            used = used | {f"${word}": os.environ[word] for word in words if word in os.environ}
         return [self.describe((bound, vars(function), *self._imports(steps, scope))), self._namespace(used)]
 
     def _imports(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[ModuleType]:

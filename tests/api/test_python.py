@@ -1,5 +1,7 @@
 """The Python interface gives what the commands give, and takes users' own functions."""
 
+import os
+import pickle
 import subprocess
 import sys
 
@@ -7,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from support import SMALL_SAMPLE, greedy, whole_logits_scores
+from support import GOLDEN, SMALL_SAMPLE, greedy, save_run, tiny_model, whole_logits_scores
 from transformers import AutoModelForCausalLM
 
 import rotelab
@@ -151,3 +153,61 @@ def test_bad_arguments_are_refused_by_name(toy):
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_a_checkpoint_rewritten_under_an_open_run_is_refused_and_poisons_no_score(tmp_path):
+    folder, rows = save_run(tmp_path / "run", [0, 10, 20]), np.random.default_rng(0).integers(2, 97, (120, 8))
+    saved = (folder / "step20" / "model.safetensors").read_bytes()
+    run = rotelab.open_run(folder, rows, batch_size=4, steps=np.array([0, 10, 20]), cache=tmp_path / "cache")
+    rotelab.profile(run, sampler={"rows": 5}, outcomes="loglik")
+    tiny_model("gpt2", seed=99).save_pretrained(folder / "step20")
+    for rows_a_cohort in (5, 20):
+        with pytest.raises(InputError, match="step20 has changed since the run was opened"):
+            rotelab.profile(run, sampler={"rows": rows_a_cohort}, outcomes="loglik")
+
+    (folder / "step20" / "model.safetensors").write_bytes(saved)
+    result = rotelab.profile(rotelab.open_run(folder, rows, batch_size=4, cache=tmp_path / "cache"), outcomes="loglik")
+    last = pickle.loads(pickle.dumps(result)).panel.query("step == 20")
+    expected = whole_logits_scores(tiny_model("gpt2", seed=20), rows[last["sequence"]])[:, 0]
+    np.testing.assert_allclose(last["loglik"], expected, atol=1e-4)
+
+
+def test_an_outcome_named_loss_is_lower_when_memorised_and_follows_the_environment(toy, monkeypatch):
+    def loss(log_probs, targets):
+        return -log_probs.gather(1, targets[:, None])[:, 0] * float(os.environ["LOSS_SCALE"])
+
+    effects = []
+    for scale in ("1", "2"):
+        monkeypatch.setenv("LOSS_SCALE", scale)
+        effects.append(rotelab.profile(tiny(toy), sampler=SAMPLE, outcomes=loss).metrics["instantaneous/effect"])
+    usual = rotelab.profile(tiny(toy), sampler=SAMPLE, outcomes="loglik").metrics["instantaneous/effect"]
+    assert effects == pytest.approx([usual, 2 * usual], abs=1e-5)
+
+
+def test_files_that_are_not_of_the_run_are_refused(tmp_path):
+    folder, rows = save_run(tmp_path / "run", [0, 10, 20]), np.random.default_rng(0).integers(2, 97, (120, 8))
+    np.save(path := tmp_path / "rows.npy", rows)
+    order = {step + 1: batch for step, batch in enumerate(np.arange(80)[::-1].reshape(20, 4))}
+    run = rotelab.open_run(folder, path, order, cache=tmp_path / "cache")
+    assert set(run.seen_by(1)) == {76, 77, 78, 79}
+    os.utime(path, ns=(0, 0))
+    with pytest.raises(InputError, match=r"rows\.npy has changed since the run was opened"):
+        rotelab.profile(run)
+
+    (folder / "step15").symlink_to(tmp_path / "gone")
+    with pytest.raises(InputError, match="missing from step15"):
+        rotelab.open_run(folder, rows, order, cache=tmp_path / "cache")
+    tiny_model("gpt2", num_attention_heads=1).save_pretrained(folder / "step5")
+    with pytest.raises(InputError, match="step5 has n_head=1"):
+        rotelab.open_run(folder, rows, order, skip=15, cache=tmp_path / "cache")
+
+
+def test_panels_of_loss_are_compared_by_loss(lab):
+    panel = pd.read_csv(GOLDEN / "equal.csv").rename(columns={"loglik": "loss"})
+    for scale in (1, 2):
+        panel.assign(loss=-scale * panel["loss"]).to_csv(lab.folder / f"{scale}.csv")
+    folders = [lab.run("estimate", f"panel={lab.folder}/{scale}.csv", "estimator.draws=0").out for scale in (1, 2)]
+    estimate = rotelab.estimate(panel.set_index(["sequence", "step"]), "loss", draws=0).aggregates
+    effect = estimate.query("aggregation == 'instantaneous' and level.isna()")["effect"].item()
+    differences = rotelab.compare(folders).differences.set_index("quantity")["difference"]
+    assert abs(differences["instantaneous"]) == pytest.approx(abs(effect))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, fields, is_dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from rotelab.storage.cache import Cache
 
 def prepared_run(command: str, run: TrainingRun | None, cache: str | Path | None, seed: int | None) -> TrainingRun:
     """The run with this cache and this seed for sampling, or the command's default toy."""
+    require(seed is None or isinstance(seed, Integral), f"seed must be a whole number, not {seed!r}")
     if run is None:
         return default_run(command, seed=seed or 0, cache=cache)
     require(

@@ -14,12 +14,18 @@ from rotelab.storage.finished import FinishedRun, find_folders, open_runs
 from rotelab.storage.folders import plain
 
 
-def compare(runs: Any, *, outcome: str = "loglik", baseline: str | None = None, seed: int = 0) -> Result:
+def _usual_outcome(runs: list[FinishedRun]) -> str:
+    estimated = [run.summary["provenance"].get("estimate", {}).get("outcome") for run in runs]
+    first = next(filter(None, estimated), ["loglik"])
+    return "loglik" if "loglik" in first else first[0]
+
+
+def compare(runs: Any, *, outcome: str | None = None, baseline: str | None = None, seed: int = 0) -> Result:
     """Compares finished runs of `profile`, `estimate` or `extract`, as `rotelab compare` does.
 
     Args:
         runs: A glob of folders, a list of results and folders, or a dict of results by name.
-        outcome: The column of the panels to compare.
+        outcome: The column of the panels to compare. None: loglik, or else the first that the runs estimated.
         baseline: What differences are taken from: a run's name or folder, or a setting's value. None: the first.
         seed: Seeds the draws behind the bands.
 
@@ -45,6 +51,7 @@ def compare(runs: Any, *, outcome: str = "loglik", baseline: str | None = None, 
             require(isinstance(run, str | Path), f"compare takes results and folders, not a {type(run).__name__}")
             opened, left_out = open_runs(find_folders(str(run)))
             finished, notes = finished + opened, notes + left_out
+    outcome = outcome or _usual_outcome(finished)
     common = {"command": "compare", "seed": seed, "seeds": vars(SeedsConfig().plus(seed))}
     config = common | {"tracker": vars(TrackerConfig(mode="none")), "outcome": outcome, "baseline": baseline}
     return Result(notes=notes, config=config) + describe_comparison(compare_runs(finished, outcome, seed, baseline))

@@ -84,6 +84,10 @@ def open_run(
     Example:
         >>> run = rotelab.open_run("output", sequences=train, held_out=held_out, base="EleutherAI/pythia-14m")
     """
+    require(
+        isinstance(checkpoints, str | Path | Mapping),
+        f"checkpoints is a folder, a Hub id or a dict from step to folder, not a {type(checkpoints).__name__}",
+    )
     store, form = Cache.at(cache), TokenFormat(dtype, length, padding, keep_end)
     chosen = {"steps": steps, "skip": skip, "base": base and str(base), "tokenizer": tokenizer and str(tokenizer)}
     if not isinstance(checkpoints, Mapping) and is_recorded(folder := Path(checkpoints).expanduser()):

@@ -1,12 +1,15 @@
 """Files of token ids: .npy arrays, bare ids with no header, and Megatron pairs."""
 
+import os
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from rotelab.data.documents import DocumentSource
 from rotelab.data.megatron import has_index, open_megatron
-from rotelab.data.sequences import ArraySource, SequenceSource, blocks_of
+from rotelab.data.sequences import ArraySource, Sequences, SequenceSource, blocks_of
 from rotelab.errors import InputError, require, require_choice
 from rotelab.settings.corpus import MAX_VOCABULARY
 from rotelab.storage.cache import Cache
@@ -14,6 +17,23 @@ from rotelab.storage.cache import Cache
 BARE_DTYPES = ("uint8", "uint16", "uint32", "uint64", "int16", "int32", "int64")
 IDS_CHECKED = 1 << 16
 FEWEST_TELLING = 64  # Ids below which a pattern in them may be an accident.
+
+
+@dataclass(frozen=True)
+class MappedSource(ArraySource):
+    """A memory-mapped file, which is refused once it has been written over: its digest would be of other ids."""
+
+    path: Path
+    opened: os.stat_result
+
+    def take(self, ids: np.ndarray) -> Sequences:
+        with suppress(FileNotFoundError):  # A file that was deleted or replaced stays mapped as it was.
+            now = self.path.stat()
+            require(
+                now.st_ino != self.opened.st_ino or now.st_mtime_ns == self.opened.st_mtime_ns,
+                f"{self.path} has changed since the run was opened: open the run again, or run the command again",
+            )
+        return super().take(ids)
 
 
 def open_token_file(path: Path, cache: Cache, dtype: str | None = None, length: int | None = None) -> SequenceSource:
@@ -104,8 +124,9 @@ def _bare_ids(path: Path, dtype: str) -> np.ndarray:
 def _as_sequences(path: Path, ids: np.ndarray, content: str, length: int | None) -> ArraySource:
     if ids.ndim == 2:
         require(length in (None, ids.shape[1]), f"{path} has sequences of {ids.shape[1]}, not corpus.length={length}")
-        return ArraySource(ids, content)
+        return MappedSource(ids, content, path.absolute(), path.stat())
     if length is None:
         raise InputError(f"{path} is one stream of ids, not [sequences, length]: cut it with corpus.length=")
     require(1 <= length <= len(ids), f"corpus.length={length} does not fit the {len(ids):,} ids of {path}")
-    return ArraySource(ids[: len(ids) // length * length].reshape(-1, length), f"{content}/{length}")
+    cut = ids[: len(ids) // length * length].reshape(-1, length)
+    return MappedSource(cut, f"{content}/{length}", path.absolute(), path.stat())

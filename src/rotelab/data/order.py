@@ -1,6 +1,6 @@
 """Which optimizer step used which sequence. Steps count from 1, and checkpoint N has seen steps 1 to N."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ import pandas as pd
 
 from rotelab.errors import require
 from rotelab.storage.cache import digest
-from rotelab.storage.tables import read_table
+from rotelab.storage.tables import file_format, read_table
 
 Ids = np.ndarray | range  # The Pile has too many to list.
 
@@ -161,7 +161,10 @@ def read_order(given: Any, count: int) -> pd.DataFrame:
     """Checks an order table: a file, a DataFrame or dict of columns, or the sequences of each step in turn."""
     name = str(given) if isinstance(given, str | Path) else "the order"
     if isinstance(given, str | Path):
+        require(file_format(Path(given)) != "npy", f"{given} is an array, but an order is a table of step and sequence")
         table = read_table(Path(given).expanduser(), ["sequence"])
+    elif isinstance(given, Mapping) and "step" not in given:
+        table = pd.Series(given, name="sequence").explode().dropna().infer_objects().rename_axis("step").reset_index()
     elif hasattr(given, "keys"):
         table = pd.DataFrame(given)
     else:
@@ -174,7 +177,7 @@ def read_order(given: Any, count: int) -> pd.DataFrame:
         table = pd.DataFrame({"step": step, "sequence": np.concatenate([batch for batch in batches if len(batch)])})
     for column in ("step", "sequence"):
         require(column in table, f"{name} has no column {column!r}")
-        whole = table[column].dtype.kind in "iu" and table[column].notna().all()
+        whole = table[column].dtype.kind in "iuf" and table[column].notna().all() and not (table[column] % 1).any()
         require(whole and len(table), f"{column} in {name} must be a whole number in every row")
     require(
         table["step"].min() >= 1,

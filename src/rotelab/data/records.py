@@ -18,7 +18,7 @@ from rotelab.errors import InputError, require
 from rotelab.storage.limits import require_memory
 from rotelab.storage.tables import open_bytes
 
-JSON_FORMATS = ("json", "jsonl", "ndjson", "jsonlines")
+JSON_FORMATS = ("json", "jsonl", "ndjson", "jsonlines", "jl")
 JSON_GROWTH = 3  # Memory for one byte of JSON that is parsed whole.
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, ZstdError)
 _VISIBLE = re.compile(r"\S")

@@ -25,11 +25,11 @@ from rotelab.storage.cache import Cache, digest
 from rotelab.storage.tables import file_format, open_bytes
 
 RECORD_FORMATS = (*JSON_FORMATS, "csv", "tsv", "parquet", "pq")
-SAME_FORMAT = {"ndjson": "jsonl", "jsonlines": "jsonl"}
+SAME_FORMAT = {"ndjson": "jsonl", "jsonlines": "jsonl", "jl": "jsonl"}
 NOT_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test", "__pycache__"}
 PART = 1 << 20  # Characters of a plain file that are read at once.
 FIND_VALIDATION = ""  # In place of a split's name.
-_README = re.compile(r"readme(\.[\w.-]+)?", re.IGNORECASE)
+_README = re.compile(r"readme(\.[\w.-]+)?|_success", re.IGNORECASE)
 _ABOUT_RECORDS = re.compile(r"(licen[cs]e|copying|notice|changelog|citation)(\.(txt|md|rst|cff))?", re.IGNORECASE)
 
 
@@ -93,6 +93,11 @@ def text_at(path: str, column: str, split: str | None) -> TextCorpusConfig:
 def find_files(pattern: str) -> list[Path]:
     """Lists a file, everything under a folder, or a glob's matches, without hidden files or those about the data."""
     named = Path(pattern).expanduser()
+    require(
+        not any((named / name).is_file() for name in ("dataset_info.json", "dataset_dict.json"))
+        or not any(named.rglob("*.arrow")),
+        f"{pattern} is a saved data set: give its text as one file, from dataset.to_parquet(FILE)",
+    )
     query = glob.escape(str(named)) if named.exists() else str(named)
     matches = glob.glob(f"{query}/**" if named.is_dir() else query, recursive=True)  # noqa: PTH207
     files = _without_documentation(sorted({path for path in map(Path, matches) if path.is_file()}))

@@ -134,7 +134,7 @@ def _from_sequences(run: TrainingRun, config: ExtractionConfig, sampler: Windows
         else int(np.median(some.target_counts + (some.mask is None)))
     )
     suffix = config.suffix or (
-        PAPER_SUFFIX if usual == run.sequences.shape[1] else max(1, min(PAPER_SUFFIX, usual // 2))
+        PAPER_SUFFIX if PAPER_SUFFIX < usual == run.sequences.shape[1] else max(1, min(PAPER_SUFFIX, usual // 2))
     )
     lengths, normalised = _lengths(run, sampler, suffix, usual), sampler.name == "duplicates"
     require(

@@ -13,6 +13,7 @@ from rotelab.runs.run import TrainingRun
 from rotelab.settings.estimator import EstimatorConfig
 from rotelab.settings.sampler import CohortsConfig
 from rotelab.settings.scoring import ScoringConfig
+from rotelab.stats.directions import direction_of
 
 Choose = Callable[[TrainingRun, int], Any]  # From a run and a seed to the numbers of the sequences to score.
 
@@ -46,7 +47,7 @@ class ProfileOptions:
         if estimator.control == "auto":
             estimator = replace(estimator, control=run.default_control)
         plugged = {
-            name: outcome.direction
+            name: outcome.direction or direction_of(name) or "higher"
             for name, outcome in resolve_outcomes(self.scoring.outcomes).items()
             if isinstance(outcome, Outcome)
         }

@@ -1,5 +1,6 @@
 """Draws the sequences that a profile scores: some of each cohort, and controls."""
 
+from collections.abc import Iterator, Set
 from dataclasses import replace
 from typing import Any
 
@@ -92,7 +93,7 @@ def _part(sample: Sample, is_kept: pd.Series) -> Sample:
 
 
 def _checked_choice(chosen: Any, run: TrainingRun) -> np.ndarray:
-    ids, count = np.asarray(chosen), run.sequences.shape[0]
+    ids, count = np.asarray(list(chosen) if isinstance(chosen, Set | Iterator) else chosen), run.sequences.shape[0]
     require(ids.ndim == 1 and len(ids) and ids.dtype.kind in "iu", "a sampler must return a list of sequence numbers")
     require(ids.min() >= 0 and ids.max() < count, f"a sampler's sequence numbers must be from 0 to {count - 1}")
     return np.unique(ids).astype(np.int64)
@@ -102,6 +103,7 @@ def _usable(sample: Sample) -> Sample:
     """Leaves out sequences in which the loss saw no token, and any that is its cohort's only one."""
     has_targets, cohort = pd.Series(sample.sequences.target_counts > 0), sample.table["cohort"].fillna(-1).to_numpy()
     require(has_targets.any(), "no sampled sequence has a token that the loss saw")
+    require((cohort >= 0).any(), "none of the sampled sequences was trained on after the first checkpoint")
     is_kept = has_targets & (has_targets.groupby(cohort).transform("sum") > 1)
     require(
         (cohort[is_kept] >= 0).any(), "no cohort has two sequences, so no variance is known: take fewer checkpoints"

@@ -1,5 +1,6 @@
 """The figures of a memorisation profile."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -85,12 +86,12 @@ def _heat_map(axes: Any, cells: pd.DataFrame, colours: ScalarMappable, *, label_
     axes.stairs(edges, np.arange(len(cohorts) + 1) - 0.5, orientation="horizontal", baseline=None, color="k", lw=0.6)
     for axis, values in ((axes.xaxis, steps), (axes.yaxis, cohorts)):
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        axis.set_major_formatter(FuncFormatter(lambda at, _, values=values: _step_name(values, at)))
+        axis.set_major_formatter(FuncFormatter(partial(_step_name, values)))
     axes.set(xlabel="Checkpoint (step)", ylabel="Cohort (step first trained on)" if label_rows else "")
     axes.spines[:].set_visible(True)
 
 
-def _step_name(steps: np.ndarray, at: float) -> str:
+def _step_name(steps: np.ndarray, at: float, _: int | None = None) -> str:
     if not 0 <= at < len(steps):
         return ""
     step = steps[int(at)]

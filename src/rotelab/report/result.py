@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rotelab.errors import InputError, require_choice
+from rotelab.errors import InputError, require, require_choice
 from rotelab.report.page import notebook_html, read_exhibits
 from rotelab.report.saving import write_results
 from rotelab.storage.claims import require_plain_name
@@ -109,6 +109,7 @@ class Result:
             The folder, which `rotelab.load`, `compare` and `sync` read.
         """
         folder = Path(folder).expanduser()
+        require(not folder.is_file(), f"{folder} is a file, and results go in a folder")
         is_placed = self.config.get("out") not in (None, "???")
         result = self if is_placed else self + Result(config={"out": str(folder)})
         with claim_results(folder, result.config) as claimed:

@@ -4,13 +4,29 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from rotelab.errors import InputError
-from rotelab.runs.checkpoints import Checkpoint, how_to_skip
+from rotelab.runs.checkpoints import Checkpoint, LocalCheckpoint, how_to_skip
 from rotelab.scoring.fingerprint import Fingerprint
 
 SETBACK_NATS = 0.1
+SHAPE_KEYS = ("model_type", "hidden_size", "n_embd", "num_hidden_layers", "n_layer", "num_attention_heads", "n_head")
 
 
 Audited = Sequence[tuple[Checkpoint, Fingerprint]]  # In order of step.
+
+
+def audit_shapes(checkpoints: Sequence[Checkpoint]) -> None:
+    """Refuses a step 0 or a local checkpoint of another architecture than the last. A vocabulary may grow."""
+    last = checkpoints[-1]
+    others = [other for other in checkpoints[:-1] if isinstance(other, LocalCheckpoint) or other.name == "base"]
+    expected = last.config() if others else {}
+    for checkpoint in others:
+        config = checkpoint.config()
+        for key in SHAPE_KEYS:
+            if key in config and key in expected and config[key] != expected[key]:
+                raise InputError(
+                    f"{checkpoint.name} has {key}={config[key]} and {last.name} has {expected[key]}, so they are not "
+                    f"of one run. {how_to_skip([checkpoint.step])}"
+                )
 
 
 def audit_weights(series: Audited) -> None:

@@ -1,7 +1,7 @@
 """Finds a run's checkpoints by step, in a folder or on the Hub. Nothing here loads weights."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -157,7 +157,7 @@ class CheckpointSource:
     def steps(self) -> dict[int, str]:
         """Returns the name of each step, in order."""
         if self.folder:
-            names = [child.name for child in self.folder.iterdir() if child.is_dir()]
+            names = [child.name for child in self.folder.iterdir() if not child.is_file()]
         else:
             self._commits = self._commits or hub.branches(self.path, self.cache)
             names = list(self._commits)
@@ -213,8 +213,7 @@ class CheckpointSource:
             ):
                 folder = inner[0].parent
             files = _local_files(folder)
-            stamp = digest([file_stamp(folder / file) for file in files])
-            return LocalCheckpoint(step, name, stamp, str(folder)) if files else None
+            return LocalCheckpoint(step, name, _stamp(folder), str(folder)) if files else None
         listing = hub.model_listing(self.path, name, self._commits.get(name), self.cache)
         sizes = {file: listing["files"][file] for file in checkpoint_files(listing["files"], every_format=False)}
         return HubCheckpoint(step, name, self.path, listing["commit"], sizes, is_kept=step is None) if sizes else None
@@ -257,8 +256,22 @@ def _files_of(checkpoint: LocalCheckpoint | HubCheckpoint) -> list[str]:
     return _local_files(Path(checkpoint.origin)) if isinstance(checkpoint, LocalCheckpoint) else list(checkpoint.files)
 
 
+def require_unchanged(checkpoint: Checkpoint) -> None:
+    """Refuses a folder that was written to since it was opened. Its new weights would be filed as the old ones."""
+    if isinstance(checkpoint, LocalCheckpoint):
+        folder = Path(checkpoint.origin)
+        require(
+            folder.is_dir() and _stamp(folder) == checkpoint.stamp,
+            f"{folder} has changed since the run was opened: open the run again, or run the command again",
+        )
+
+
+def _stamp(folder: Path) -> str:
+    return digest([file_stamp(folder / file) for file in _local_files(folder)])
+
+
 def _local_files(folder: Path) -> list[str]:
-    return checkpoint_files([path.name for path in folder.iterdir() if path.is_file()], every_format=True)
+    return checkpoint_files([path.name for path in folder.glob("*") if path.is_file()], every_format=True)
 
 
 def how_to_skip(steps: Sequence[int | None]) -> str:
@@ -268,7 +281,7 @@ def how_to_skip(steps: Sequence[int | None]) -> str:
 
 def parse_steps(key: str, value: Any) -> list[int]:
     """Reads a step, FIRST:LAST:EVERY with LAST included, or a list of either."""
-    if isinstance(value, list):
+    if isinstance(value, Iterable) and not isinstance(value, str):
         return sorted({step for item in value for step in parse_steps(key, item)})
     match = re.fullmatch(r"(?:step)?(\d+)(?::(\d+):([1-9]\d*))?", str(value))
     if not match:

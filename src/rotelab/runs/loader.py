@@ -13,7 +13,7 @@ from filelock import BaseFileLock, Timeout
 
 from rotelab.errors import InputError, NonFinite
 from rotelab.runs.audit import Audited, audit_weights
-from rotelab.runs.checkpoints import Checkpoint, how_to_skip
+from rotelab.runs.checkpoints import Checkpoint, how_to_skip, require_unchanged
 from rotelab.scoring.fingerprint import FINGERPRINT_VERSION, Fingerprint
 from rotelab.scoring.weight_files import CAUSAL
 from rotelab.storage.cache import Cache
@@ -84,6 +84,8 @@ class CheckpointLoader:
             fingerprint = self.fingerprint(checkpoint)
             return fingerprint is None or wanted(checkpoint, fingerprint)
 
+        for checkpoint in self.checkpoints:
+            require_unchanged(checkpoint)
         self.audited()
         queue = [checkpoint for checkpoint in checkpoints if needed(checkpoint)]
         coming = _in_background(lambda: self._claim(queue, needed))
@@ -160,6 +162,7 @@ class CheckpointLoader:
         return loaded
 
     def _remember(self, checkpoint: Checkpoint, model: Any, fingerprint: Fingerprint) -> Loaded:
+        require_unchanged(checkpoint)
         self.cache.store("weights", _weights_key(checkpoint), asdict(fingerprint))
         return model, fingerprint
 

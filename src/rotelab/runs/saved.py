@@ -14,6 +14,7 @@ from rotelab.data.padding import special_ids
 from rotelab.data.sequences import Sequences, SequenceSource
 from rotelab.data.sources import JoinedSource, TokenFormat, open_sequences
 from rotelab.errors import require
+from rotelab.runs.audit import audit_shapes
 from rotelab.runs.checkpoints import is_folder
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.selection import choose_checkpoints, model_tokenizer, named_checkpoints
@@ -41,6 +42,7 @@ def saved_model(
     else:
         name = path = str(checkpoints)
         chosen = choose_checkpoints(path, cache, steps, skip, base)
+    audit_shapes(chosen)
     return TrainingRun(
         name=name,
         sequences=Sequences.from_array(np.empty((0, 1), np.int64)),
@@ -115,6 +117,9 @@ def _as_numbers(given: Any) -> np.ndarray | None:
             given = np.lib.format.open_memmap(path, mode="r")
         except (ValueError, OSError):  # Not a .npy. The reader of sequences says what is wrong with it, if anything.
             return None
+    if isinstance(given, set):
+        given = sorted(given)
+    require(getattr(given, "dtype", None) != np.bool_, "held_out takes row numbers, not a mask: use np.flatnonzero")
     is_flat = getattr(given, "ndim", 0) == 1 or (isinstance(given, Sequence) and all(map(np.isscalar, given)))
     return np.asarray(given) if is_flat and np.asarray(given).dtype.kind in "iu" else None
 

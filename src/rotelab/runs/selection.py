@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
@@ -22,6 +25,7 @@ def choose_checkpoints(
 
     `steps="final"` gives the released model or the folder's own weights, and otherwise the last step.
     """
+    steps, skip = (list(given) if isinstance(given, np.ndarray | range) else given for given in (steps, skip))
     source = CheckpointSource(path, cache, base)
     if steps == FINAL and (not source.folder or _holds_a_model(source.folder)):
         return [source.released()]
@@ -53,7 +57,11 @@ def choose_checkpoints(
 
 def named_checkpoints(paths: Mapping[int, Any], cache: Cache, base: str | None = None) -> list[Checkpoint]:
     """Checkpoints from a folder or a Hub id for each step, whatever those are called."""
-    require(paths and all(int(step) == step >= 0 for step in paths), "checkpoints must map steps, from 0, to folders")
+    require(
+        paths and all(isinstance(step, Integral) and isinstance(path, str | Path) for step, path in paths.items()),
+        "checkpoints must map steps to folders or Hub ids. Save a model that you hold with save_pretrained",
+    )
+    require(min(paths) >= 0, f"checkpoints has the step {min(paths)}, but steps count from 0")
     require(not (base and 0 in paths), "checkpoints has a step 0 of its own, so leave base out")
     every = {0: base, **paths} if base else paths
     found = {int(step): CheckpointSource(str(every[step]), cache, base).released() for step in sorted(every)}

@@ -203,7 +203,8 @@ class CompareConfig(CommandConfig):
     """A glob of finished runs' folders, or of sweeps' folders."""
     group: str | None = None
     """A W&B group in `tracker.project`, whose runs' artifacts are fetched."""
-    outcome: str = "loglik"
+    outcome: str | None = None
+    """The panels' column. null: loglik, or else the first that the runs estimated."""
     baseline: str | None = None
     """What differences are taken from: a run's folder, or the value of a setting. null: the first folder by name."""
 

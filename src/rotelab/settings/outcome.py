@@ -18,11 +18,11 @@ class OutcomeConfig:
     """Its keyword arguments."""
     name: str | None = None
     """Its column. None: the function's name."""
-    direction: str = "higher"
-    """higher or lower: which way it moves when a sequence is memorised."""
+    direction: str | None = None
+    """higher or lower: which way it moves when a sequence is memorised. None: as its name tells, or else higher."""
 
     def __post_init__(self) -> None:
-        is_set = self.arguments or self.name or self.direction != "higher"
+        is_set = self.arguments or self.name or self.direction
         require(self._target_ or not is_set, "a custom outcome needs outcome._target_=, the function that gives it")
         self.plugged()  # A misspelt name is refused before any training.
 

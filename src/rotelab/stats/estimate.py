@@ -93,6 +93,10 @@ def estimate(
     Example:
         >>> rotelab.estimate(pd.read_csv("scores.csv"), outcome="loss").cells
     """
+    if isinstance(panel, pd.DataFrame) and (
+        indexed := [name for name in panel.index.names if name not in (None, *panel)]
+    ):
+        panel = panel.reset_index(indexed)
     return estimate_with(
         panel,
         EstimatorConfig(outcome, method, control, base_period, cluster, inference, draws, seed, direction, covariates),

@@ -102,8 +102,8 @@ def _read(path: Path, anchors: list[str], labels: list[str]) -> pd.DataFrame:
     with open_bytes(path) as file:
         if ending in ("feather", "ftr", "arrow"):
             return _from_arrow(feather.read_table(file), labels)
-        if ending == "dta":  # Stata's missing string is the empty one.
-            return pd.read_stata(file, convert_categoricals=False).replace("", None).rename(columns=_plain)
+        if ending == "dta":
+            return _from_stata(path, labels)
         if ending in ("xlsx", "xlsm"):
             sheets = pd.read_excel(file, None, header=None, dtype=str, engine="openpyxl", na_filter=False)
             return _from_text(path, _find_sheet(path, sheets, anchors), anchors, labels, points_only=True)
@@ -124,6 +124,18 @@ def _read(path: Path, anchors: list[str], labels: list[str]) -> pd.DataFrame:
 
 def _plain(name: object) -> str:
     return str(name).strip().lower()
+
+
+def _from_stata(path: Path, labels: list[str]) -> pd.DataFrame:
+    """A column whose values all have labels is what Stata shows: its codes only number those labels."""
+    with open_bytes(path) as file, open_bytes(path) as again:
+        shown, table = pd.read_stata(file), pd.read_stata(again, convert_categoricals=False)
+    table = table.replace("", None)  # Stata's missing string.
+    for name, column in shown.select_dtypes("category").items():
+        if column.cat.categories.inferred_type == "string":
+            text = column.astype(object).mask(column.isin(MISSING)).astype("str").rename(_plain(name))
+            (table[name],) = typed_columns(str(path), [text], labels, points_only=True)
+    return table.rename(columns=_plain)
 
 
 def _from_arrow(stored: pa.Table, labels: list[str]) -> pd.DataFrame:
