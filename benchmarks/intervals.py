@@ -7,7 +7,7 @@ from importlib import import_module
 
 import pandas as pd
 
-MODULES = ("intervals_profile", "intervals_across")
+MODULES = ("intervals_profile", "intervals_across", "intervals_examples")
 LOWEST = 0.9
 
 parser = argparse.ArgumentParser(description=__doc__)
