@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rotelab.api.comparison import compare
     from rotelab.api.extraction import extract
     from rotelab.api.profiles import profile, validate
+    from rotelab.api.scan import scan
     from rotelab.api.sources import make_run, open_run
     from rotelab.indexing.suffix_index import SuffixIndex
     from rotelab.outcomes import Outcome
@@ -44,6 +45,7 @@ __all__ = [
     "open_run",
     "plot",
     "profile",
+    "scan",
     "score",
     "train",
     "validate",
@@ -66,6 +68,7 @@ _HOMES = {
     "open_run": "api.sources",
     "plot": "report.profile_figures",
     "profile": "api.profiles",
+    "scan": "api.scan",
     "score": "scoring.scores",
     "train": "runs.toy",
     "validate": "api.profiles",

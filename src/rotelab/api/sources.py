@@ -228,9 +228,9 @@ def _trained_run(path: str, chosen: dict[str, Any], corpus: CorpusConfig, cache:
         refuse_unused("corpus", corpus, ["length", "vocabulary"], "the model's own tokenizer reads whole documents")
         run = saved_model(path, cache, tokenizer=corpus.tokenizer, **chosen)
         require(run.tokenizer, f"{path} holds no tokenizer: name one with corpus.tokenizer=")
-        documents = indexable_text(_tokenized(corpus, cache, run.tokenizer))
+        documents = indexable_text(text := _tokenized(corpus, cache, run.tokenizer))
         about = {"corpus": {"source": documents.digest, "path": corpus.path}}
-        return replace(run, documents=documents, why_no_order=why_not, provenance=run.provenance | about)
+        return replace(run, documents=documents, text=text, why_no_order=why_not, provenance=run.provenance | about)
     if isinstance(corpus, PileCorpusConfig):
         run = with_pythia_schedule(with_pile(saved_model(path, cache, tokenizer=corpus.tokenizer, **chosen), corpus))
     else:

@@ -58,6 +58,11 @@ COMMANDS = {
             "'others=[toy-xs,toy-m]' 'variants=[beam,near]' checkpoints=all",
         ),
     ),
+    "scan": Entry(
+        commands.ScanConfig,
+        "Find which documents a model gives back word for word, and where",
+        ("model.path=EleutherAI/pythia-70m corpus.path=my-texts control=openai-community/gpt2",),
+    ),
     "index": Entry(
         commands.IndexConfig,
         "Build a suffix index of a corpus, and list its most repeated passages",

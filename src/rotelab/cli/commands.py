@@ -8,6 +8,7 @@ import rotelab
 from rotelab.settings import commands as configs
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.presets import group_settings
+from rotelab.settings.scan import ScanSettings
 from rotelab.terminal import say
 
 if TYPE_CHECKING:
@@ -94,6 +95,11 @@ def extract(config: configs.ExtractConfig, job: "Job") -> "Result":
     else:
         steps = "final" if config.checkpoints is None else config.checkpoints
     return rotelab.extract(_run(config, job, steps=steps), **settings, on_step=job.tracking.log_update)
+
+
+def scan(config: configs.ScanConfig, job: "Job") -> "Result":
+    settings = {field.name: getattr(config, field.name) for field in fields(ScanSettings)}
+    return rotelab.scan(_run(config, job, steps=getattr(config.model, "steps", None) or "final"), **settings)
 
 
 def study(config: configs.StudyConfig, job: "Job") -> "Result":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from rotelab.report.passages import Passage
 from rotelab.storage.folders import flatten, to_yaml
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ ASSUMPTIONS = {
     "failed": "Do not rely on these numbers: the findings say what went wrong.",
     "untested": "These data do not allow them to be checked.",
 }
+_PASSAGE = re.compile(r'<div class="passage"><h3>([^<]*)</h3><pre>(.*?)</pre></div>', re.DOTALL)
 
 Figures = Mapping[str, Mapping[str, bytes]]  # Images by exhibit and file ending.
 
@@ -82,7 +84,18 @@ def read_exhibits(folder: Path, figures: Sequence[str]) -> Iterator[dict[str, An
                 "table": pd.DataFrame(rows, columns=_texts("th", body)) if "<table" in body else None,
                 "quotes": '<table class="quoted">' in body,
                 "images": images if "png" in images else {},
+                "passages": tuple(_read_passage(*parts) for parts in _PASSAGE.findall(body)),
             }
+
+
+def without_passages(page: str) -> str:
+    """Returns a page with only the headings of its passages."""
+    return _PASSAGE.sub(r"<h3>\1</h3><p>The text is left out. tracker.passages=true sends it.</p>", page)
+
+
+def _read_passage(heading: str, markup: str) -> Passage:
+    pieces = re.findall(r'<span class="([^"]*)">([^<]*)</span>', markup)
+    return Passage(html.unescape(heading), tuple((html.unescape(mark), html.unescape(text)) for mark, text in pieces))
 
 
 def _texts(tag: str, markup: str) -> list[str]:

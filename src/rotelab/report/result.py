@@ -11,6 +11,7 @@ import pandas as pd
 
 from rotelab.errors import InputError, require, require_choice
 from rotelab.report.page import notebook_html, read_exhibits
+from rotelab.report.passages import Passage
 from rotelab.report.saving import write_results
 from rotelab.storage.claims import require_plain_name
 from rotelab.storage.folders import claim_results, read_config, read_summary
@@ -25,7 +26,7 @@ UNLISTED_FILES = ("checkpoints", "rows.npy", "index")  # What a folder may hold 
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A figure or a small table, with its title and caption."""
+    """A figure, a small table or some marked passages, with its title and caption."""
 
     name: str  # Of its files, and its key in W&B.
     title: str
@@ -34,6 +35,7 @@ class Exhibit:
     table: pd.DataFrame | None = None
     quotes: bool = False  # Its table holds text from the corpus.
     images: dict[str, bytes] = field(default_factory=dict, repr=False)  # A figure that was read back, by file ending.
+    passages: tuple[Passage, ...] = ()  # W&B gets the page without them, unless asked.
 
 
 @dataclass(repr=False)

@@ -5,18 +5,19 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from rotelab.environment import kept_environment
 from rotelab.errors import InputError, require
-from rotelab.report.page import figure_path
+from rotelab.report.page import figure_path, without_passages
 from rotelab.settings.tracker import TrackerConfig
 from rotelab.storage.cache import file_digest
 from rotelab.storage.folders import flatten, read_config, read_summary
 from rotelab.terminal import say
 
 COLUMNS = ("parameters", "non_embedding_parameters", "learning_rate")  # Metrics that are config columns too.
-SMALL_TABLES = ("fits", "validation", "forgetting", "correlations", "prediction")
+SMALL_TABLES = ("fits", "validation", "forgetting", "correlations", "prediction", "membership", "groups")
 MADE_FROM = {"panel": "checkpoints", "profile": "panel", "aggregates": "panel", "extraction": "checkpoints"}
 PRIVATE_KEYS = ("text", "ids")  # Settings that quote the corpus.
 TRAINING_TABLES = {"order", "training", "checkpoints"}
@@ -105,11 +106,21 @@ class Tracking:
         for kind in sorted(files, key=lambda kind: kind != "panel"):
             if self.passages or kind not in private:
                 source = {"made_from": names[MADE_FROM[kind]]} if MADE_FROM.get(kind) in names else {}
-                artifact = _artifact(kind, [folder / name for name in files[kind]], source)
+                if kind == "report" and not self.passages:
+                    artifact = _report_without_passages(folder / "report.html")
+                else:
+                    artifact = _artifact(kind, [folder / name for name in files[kind]], source)
                 names[kind] = artifact.name
                 self.run.log_artifact(artifact)
                 # The server lists an artifact only under the first run that logged it.
                 self.run.summary[ARTIFACT_KEY.format(kind)] = names[kind]
+
+
+def _report_without_passages(page: Path) -> Any:
+    with TemporaryDirectory() as scratch:  # W&B takes its own copy of a file as it is added.
+        copy = Path(scratch, page.name)
+        copy.write_bytes(without_passages(page.read_bytes().decode()).encode())
+        return _artifact("report", [copy], {})
 
 
 def _artifact(kind: str, paths: list[Path], metadata: dict[str, str]) -> Any:

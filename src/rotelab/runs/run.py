@@ -12,6 +12,7 @@ import pandas as pd
 from rotelab.data.order import Ids, Order
 from rotelab.data.sequences import Sequences, SequenceSource
 from rotelab.data.split import DataSplit
+from rotelab.data.tokenized import TokenizedCorpus
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
 from rotelab.indexing.corpora import Indexable, indexable_sequences
@@ -71,6 +72,7 @@ class TrainingRun:
     sample: Sample | None = None  # One that was fixed beforehand, in place of a sampler's.
     scores: pd.DataFrame | None = None  # Of that sample, taken during training: sequence, step, outcomes.
     documents: Indexable | None = None  # The text that the sequences are, for a model that read it in its own way.
+    text: TokenizedCorpus | None = None  # Those documents by name.
     published_prompts: dict[int, Path] = field(default_factory=dict)  # Carlini et al.'s files, by length.
     check_peer: Callable[[str], object] = lambda _: None  # Refuses a model that did not have this order.
 

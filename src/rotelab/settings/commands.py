@@ -12,6 +12,7 @@ from rotelab.settings.influence import SolverConfig
 from rotelab.settings.model import ModelConfig
 from rotelab.settings.outcome import OutcomeConfig
 from rotelab.settings.sampler import SamplerConfig
+from rotelab.settings.scan import ScanSettings
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.settings.seeds import SeedsConfig
 from rotelab.settings.tracker import TrackerConfig
@@ -162,6 +163,11 @@ class EstimateConfig(CommandConfig):
 @dataclass
 class ExtractConfig(ExtractionConfig, RunConfig):
     """A run, and what to try on it."""
+
+
+@dataclass
+class ScanConfig(ScanSettings, TrainConfig):
+    """A model and documents, and what to look for."""
 
 
 @dataclass

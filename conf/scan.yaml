@@ -1,0 +1,10 @@
+defaults:
+  - ScanSchema@_here_
+  - common
+  - corpus: files
+  - model: hf
+  - trainer: cosine
+  - _self_
+  - experiment: null
+
+command: scan
