@@ -78,7 +78,9 @@ def membership_case(name, world, effect):
         if not truths:  # From a sample so large that its own error is negligible, and by other code.
             huge = World(**vars(world) | {"rows": 200_000, "controls": 200_000, "cohorts": 1, "batch_size": 1})
             members, others = np.split(huge.draw(np.random.default_rng(0))[0].outcomes["loglik"][:, 1], 2)
-            others = others if world.controls else huge.draw(np.random.default_rng(1))[0].outcomes["loglik"][:200_000, 1]
+            others = (
+                others if world.controls else huge.draw(np.random.default_rng(1))[0].outcomes["loglik"][:200_000, 1]
+            )
             truths["auc"] = np.searchsorted(np.sort(others), members + effect).mean() / len(others)
             truths["before"] = np.searchsorted(np.sort(others), members).mean() / len(others)
             truths["tpr"] = (members + effect > np.quantile(others, 0.99)).mean()

@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.api.calls import prepared_run, settings_record
+from rotelab.api.examples import checked_labels, examples_of_profile
 from rotelab.errors import InputError, require, require_at_least
 from rotelab.plugins import import_target
 from rotelab.profiling.influence import influence_of
+from rotelab.profiling.membership import readable_tokenizer
 from rotelab.profiling.options import ProfileOptions
 from rotelab.profiling.panel import score_panel
 from rotelab.profiling.profile import profile_run
 from rotelab.profiling.retraining import validate_run
 from rotelab.profiling.sample import draw_sample
+from rotelab.report.examples import describe_example_truth
 from rotelab.report.exposures import describe_exposures
 from rotelab.report.influence import describe_influence
 from rotelab.report.overlap import describe_overlap
@@ -39,6 +42,7 @@ def profile(
     estimator: Any = None,
     outcomes: Any = None,
     scoring: Any = None,
+    examples: Any = None,
     seed: int | None = None,
     on_step: Observer | None = None,
 ) -> Result:
@@ -52,11 +56,12 @@ def profile(
             table of `cohort, step, effect, se`.
         outcomes: What to measure: built-in names, functions or `rotelab.Outcome`s. None: the four built-in ones.
         scoring: A dict with `precision` and `batch_size`.
+        examples: A dict of that group's keys: `all`, `by`, `labels` (a table or a file), `shown` and `tokens`.
         seed: Seeds the sample and the band. None: the run's.
         on_step: Hears of each optimizer step of a toy's training: its number, loss and learning rate.
 
     Returns:
-        A result with `.panel`, `.cells`, `.aggregates`, `.diagnostics` and `.findings`.
+        A result with `.panel`, `.cells`, `.aggregates`, `.diagnostics`, `.examples`, `.membership` and `.findings`.
 
     Example:
         >>> result = rotelab.profile(rotelab.open_run("record"), sampler={"rows": 100})
@@ -64,7 +69,11 @@ def profile(
     """
     run = prepared_run("profile", run, cache, seed)
     options = profile_options("profile", run, sampler, estimator, scoring, outcomes)
+    examples = group_settings("profile", "examples", examples)
+    labels = checked_labels(run, options, examples)
     found = profile_run(run, options, on_step)
+    if not isinstance(examples.labels, str | Path | None):  # The settings cannot hold a table.
+        examples = replace(examples, labels="a table given in Python")
     return (
         describe_panel(found.analysis)
         + describe_exposures(found.repeated, found.exposures)
@@ -72,7 +81,8 @@ def profile(
         + describe_scores(found.scored.panel)
         + describe_run(found.run)
         + describe_scoring(found.scored)
-        + settings_record("profile", run, **vars(options))
+        + examples_of_profile(found, options, examples, labels)
+        + settings_record("profile", run, **vars(options), examples=examples)
     )
 
 
@@ -120,6 +130,7 @@ def validate(
     checked = ["A twin with no swaps equals its run bit for bit, at every checkpoint."] if found.replica_checked else []
     return (
         describe_validation(found.validation)
+        + describe_example_truth(found.examples)
         + Result(findings=checked, metrics=first.metrics, provenance=first.provenance)
         + settings_record("validate", run, **vars(options), repeats=repeats, repeat=repeat, replica=replica)
     )
@@ -130,6 +141,7 @@ def score_steps(run: TrainingRun, options: ProfileOptions, steps: list[int], on_
     sample = draw_sample(run, options)
     run = train(run, on_step)
     scored = score_panel(run, sample, options, steps)
+    readable_tokenizer(run)  # Converting it imports torch, which the profile that follows must not need.
     finding = (
         f"The panel has {len(scored.panel):,} scores at {len(steps)} of {len(run.steps)} checkpoints. "
         f"This job computed {scored.computed:,}, and found the rest in the cache."

@@ -39,7 +39,8 @@ def _run_and_options(config: configs.ProfileConfig, job: "Job") -> "tuple[Traini
 
 def profile(config: configs.ProfileConfig, job: "Job") -> "Result":
     """Estimates a run's memorisation profile."""
-    return rotelab.profile(_run(config, job, ordered=True), **_groups(config), on_step=job.tracking.log_update)
+    run = _run(config, job, ordered=True)
+    return rotelab.profile(run, **_groups(config), examples=config.examples, on_step=job.tracking.log_update)
 
 
 def validate(config: configs.ValidateConfig, job: "Job") -> "Result":
@@ -53,7 +54,7 @@ def estimate(config: configs.EstimateConfig, job: "Job") -> "Result":
     from rotelab.api.panels import estimate_file
 
     path = Path(str(config.panel)).expanduser()
-    return estimate_file(path, config.estimator, vars(config.columns), config.last_step, job.cache)
+    return estimate_file(path, config.estimator, vars(config.columns), config.last_step, job.cache, config.examples)
 
 
 def train(config: configs.TrainConfig, job: "Job") -> "Result":

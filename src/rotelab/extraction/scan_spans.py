@@ -1,4 +1,4 @@
-"""Finds spans, the long runs of tokens that are each the model's top prediction, and the prompts that bring them out."""
+"""Finds spans, long runs of tokens that are each the top prediction, and the prompts that bring them out."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

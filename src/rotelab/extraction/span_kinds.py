@@ -41,7 +41,9 @@ def _repeats(text: str) -> bool:
 
 def _increments(pieces: list[str]) -> bool:
     pieces = pieces[1:-1] if len(pieces) > 4 else pieces  # A span may cut its first and last.
-    values = [int(piece, 16 if piece[1:2] in ("x", "X") else 10) if "0" <= piece[0] <= "9" else piece for piece in pieces]
+    values = [
+        int(piece, 16 if piece[1:2] in ("x", "X") else 10) if "0" <= piece[0] <= "9" else piece for piece in pieces
+    ]
     return any(_moves_evenly(values, period) for period in range(1, min(len(values) // 2, LONGEST_PERIOD) + 1))
 
 

@@ -1,10 +1,13 @@
 """Which sequences were memorised: each one's own effect, tested against the controls."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from rotelab.runs.run import Sample
 from rotelab.stats.changes import last_compared
 from rotelab.stats.conformal import judge_sequences
 from rotelab.stats.estimate import Estimate
@@ -17,35 +20,48 @@ FIRST_COLUMNS = ["sequence", "cohort", "effect", "final_effect", "p_value", "q_v
 
 @dataclass(frozen=True)
 class Scores:
-    """A panel's scores as they were measured, with the estimate's choice of outcome, controls and clusters."""
+    """A panel's scores as they were measured, with an estimate's choice of outcome, controls and clusters."""
 
     panel: Panel
-    control: str
-    direction: str | None
-    facts: pd.DataFrame  # The long panel's first row for each sequence, in the order of `panel`.
-    seed: int
+    table: pd.DataFrame  # The long panel, with only that kind of control.
+    estimate: Estimate
 
     @classmethod
     def of(cls, table: pd.DataFrame, estimate: Estimate, *, is_estimated: bool = True) -> "Scores":
         """Lays out a long panel: the one that `estimate` was made from, or another of the same run."""
-        settings, panel = estimate.settings, estimate.panel
-        if settings.covariates or not is_estimated:  # An adjusted estimate keeps residuals, not scores.
-            cluster = None if settings.cluster == "none" else settings.cluster
-            covariates = settings.covariates if is_estimated else ()
-            panel = build_panel(control_pools(table, settings.control)[0].table, estimate.outcomes, cluster, covariates)
-        facts = table.drop_duplicates("sequence").set_index("sequence", drop=False).loc[panel.sequences]
-        return cls(panel, settings.control, estimate.direction(estimate.outcomes[0]), facts, settings.seed)
+        scores = cls(estimate.panel, control_pools(table, estimate.settings.control)[0].table, estimate)
+        if is_estimated and not estimate.settings.covariates:  # An adjusted estimate keeps residuals, not scores.
+            return scores
+        return replace(
+            scores, panel=scores.wide(estimate.outcomes, estimate.settings.covariates if is_estimated else ())
+        )
+
+    def wide(self, outcomes: Sequence[str], covariates: Sequence[str] = ()) -> Panel:
+        """Lays out these columns, with the sequences in the order of `panel`."""
+        cluster = self.estimate.settings.cluster
+        return build_panel(self.table, outcomes, None if cluster == "none" else cluster, covariates)
+
+    @property
+    def control(self) -> str:
+        """never_treated or not_yet_treated."""
+        return self.estimate.settings.control
+
+    @property
+    def direction(self) -> str | None:
+        """Which way the main outcome moves with memorisation, if that is known."""
+        return self.estimate.direction(self.outcome)
 
     @property
     def outcome(self) -> str:
         """The main outcome."""
         return next(iter(self.panel.outcomes))
 
-    @property
+    @cached_property
     def lengths(self) -> np.ndarray | None:
         """Each sequence's number of targets, if a column gives it."""
-        for name in filter(self.facts.__contains__, LENGTH_COLUMNS):
-            lengths = pd.to_numeric(self.facts[name], errors="coerce").to_numpy(float, na_value=np.nan)
+        for name in filter(self.table.__contains__, LENGTH_COLUMNS):
+            column = self.table.drop_duplicates("sequence").set_index("sequence")[name].loc[self.panel.sequences]
+            lengths = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
             if name not in self.panel.outcomes and (np.isfinite(lengths) & (lengths > 0)).all():
                 return lengths
         return None
@@ -67,11 +83,17 @@ class Examples:
         return float(1 - self.table["p_value"].mean())
 
 
+def with_lengths(panel: pd.DataFrame, sample: Sample) -> pd.DataFrame:
+    """Adds each sequence's number of targets to a panel as `tokens`, if they differ."""
+    counts = pd.Series(sample.sequences.target_counts, sample.table["sequence"])
+    return panel if counts.nunique() == 1 or "tokens" in panel else panel.assign(tokens=panel["sequence"].map(counts))
+
+
 def rank_examples(scores: Scores) -> Examples:
     """Tests each trained sequence at its first checkpoint and at the last."""
-    panel = scores.panel
+    panel, seed = scores.panel, scores.estimate.settings.seed
     first, final = (
-        judge_sequences(panel, scores.control, scores.direction, scores.lengths, final=final, seed=scores.seed)
+        judge_sequences(panel, scores.control, scores.direction, scores.lengths, final=final, seed=seed)
         for final in (False, True)
     )
     cohort = panel.cohorts[panel.group]

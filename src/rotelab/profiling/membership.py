@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,9 @@ import pandas as pd
 
 from rotelab.data.sequences import Sequences
 from rotelab.data.tokenizer import Tokenizer
+from rotelab.errors import InputError
+from rotelab.profiling.examples import Scores
+from rotelab.runs.run import Sample, TrainingRun
 from rotelab.stats.auc import Matchup, NonMembers, separation
 from rotelab.stats.changes import control_groups
 from rotelab.stats.panel import Panel
@@ -25,6 +29,25 @@ class Membership:
     by_lag: pd.DataFrame  # By checkpoints since exposure. At lag -1, members have not been trained on yet.
 
 
+def readable_tokenizer(run: TrainingRun) -> Tokenizer | None:
+    """Returns the run's tokenizer, if it has one that can be read. A profile needs none, and goes on without."""
+    with suppress(InputError):
+        return run.tokenizer
+    return None
+
+
+def sample_membership(run: TrainingRun, sample: Sample, scores: Scores) -> Membership | None:
+    """Measures membership in a run's panel, with zlib if there is a tokenizer."""
+    outcomes = [name for name in OUTCOMES if name in scores.table]
+    panel = scores.panel if scores.panel.outcomes.keys() >= set(outcomes) else scores.wide(outcomes)
+    sizes = None
+    if tokenizer := readable_tokenizer(run):
+        key = ["zlib", sample.sequences.digest, tokenizer.digest]
+        listed = run.cache.remember("digests", key, lambda: compressed_sizes(sample.sequences, tokenizer))
+        sizes = pd.Series(listed, sample.table["sequence"]).loc[panel.sequences].to_numpy()
+    return measure_membership(panel, scores.control, sizes)
+
+
 def compressed_sizes(sequences: Sequences, tokenizer: Tokenizer) -> list[int]:
     """Returns the bytes that zlib makes of the text of each sequence, without its masked tokens."""
     counted = np.split(~sequences.masked, sequences.offsets[1:-1])
@@ -35,7 +58,7 @@ def compressed_sizes(sequences: Sequences, tokenizer: Tokenizer) -> list[int]:
 def measure_membership(panel: Panel, control: str, sizes: np.ndarray | None = None) -> Membership | None:
     """Measures each score that the panel's outcomes allow, or returns None if they allow none.
 
-    `sizes` holds `compressed_sizes` for the panel's sequences. No score uses the order, which only says who is a member.
+    `sizes` holds `compressed_sizes` for the panel's sequences. The order only says who is a member.
     """
     group_of, first, rows = panel.group, panel.trained_at, np.arange(len(panel.sequences))
     lags = np.arange(-1, len(panel.steps) - first[0])
@@ -66,7 +89,9 @@ def measure_membership(panel: Panel, control: str, sizes: np.ndarray | None = No
     if not by_step:
         return None
     table = pd.DataFrame(by_step)
-    return Membership(table.astype({"step": "int64"}) if (table["step"] % 1 == 0).all() else table, pd.DataFrame(by_lag))
+    return Membership(
+        table.astype({"step": "int64"}) if (table["step"] % 1 == 0).all() else table, pd.DataFrame(by_lag)
+    )
 
 
 def _before_training(panel: Panel, values: np.ndarray, is_known: np.ndarray) -> dict[str, float] | None:

@@ -22,6 +22,7 @@ class Profile:
     """A profile, and all that it was made from."""
 
     run: TrainingRun  # Trained.
+    sample: Sample
     scored: ScoredPanel
     analysis: PanelAnalysis
     overlap: Overlap | None
@@ -41,6 +42,7 @@ def profile_run(run: TrainingRun, options: ProfileOptions, on_step: Observer | N
     text, overlap = inspect_text(run, sample)
     return Profile(
         run=run,
+        sample=sample,
         scored=scored,
         analysis=analyse_panel(scored.panel, estimator, run.learning_rate, text),
         overlap=overlap,

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import pandas as pd
+
+from rotelab.profiling.example_truth import examples_against_truth
 from rotelab.profiling.options import ProfileOptions
 from rotelab.profiling.twins import Twins, require_exact_replica, train_twins, twin_outcome
 from rotelab.profiling.validation import Validation, score_against_truth
@@ -19,6 +22,7 @@ class Retrained:
     validation: Validation
     first: Twins
     replica_checked: bool
+    examples: pd.DataFrame  # How single sequences did, in each repeat.
 
 
 def validate_run(run: TrainingRun, options: ProfileOptions, repeats: Sequence[int], replica: bool) -> Retrained:
@@ -32,5 +36,7 @@ def validate_run(run: TrainingRun, options: ProfileOptions, repeats: Sequence[in
                 require_exact_replica(twins[repeat].run)
             advance(1)
     pairs = {repeat: trained.pair for repeat, trained in twins.items()}
-    validation = score_against_truth(pairs, options.estimator_for(run), twin_outcome(options))
-    return Retrained(validation, twins[repeats[0]], replica and 0 in twins)
+    estimator, outcome = options.estimator_for(run), twin_outcome(options)
+    validation = score_against_truth(pairs, estimator, outcome)
+    examples = [{"repeat": repeat} | examples_against_truth(twins[repeat], estimator, outcome) for repeat in repeats]
+    return Retrained(validation, twins[repeats[0]], replica and 0 in twins, pd.DataFrame(examples))

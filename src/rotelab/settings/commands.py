@@ -7,6 +7,7 @@ from typing import Any
 from rotelab.errors import require, require_at_least, require_choice
 from rotelab.settings.corpus import CorpusConfig
 from rotelab.settings.estimator import EstimatorConfig
+from rotelab.settings.examples import BreakdownConfig, ExamplesConfig
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.influence import SolverConfig
 from rotelab.settings.model import ModelConfig
@@ -61,6 +62,7 @@ class ProfileConfig(RunConfig):
     scoring: ScoringConfig = field(default_factory=ScoringConfig)
     outcome: OutcomeConfig = field(default_factory=OutcomeConfig)
     estimator: EstimatorConfig = field(default_factory=EstimatorConfig)
+    examples: ExamplesConfig = field(default_factory=ExamplesConfig)
 
 
 @dataclass
@@ -97,6 +99,7 @@ class PlanConfig(ProfileConfig):
     power: float = 0.8
 
     def __post_init__(self) -> None:
+        refuse_unused("examples", self.examples, ["all"], "a plan counts the sample alone")
         require(self.effect is None or self.pilot, "effect= needs pilot=, a panel to take variances from")
         require(self.effect is None or self.effect > 0, f"effect must be above 0, not {self.effect}")
         require(0.05 < self.power < 1, f"power must lie between 0.05 and 1, not {self.power}")
@@ -116,6 +119,7 @@ class ValidateConfig(ProfileConfig):
     def __post_init__(self) -> None:
         require_at_least("repeats", self.repeats, 1)
         require_at_least("repeat", self.repeat, 0)
+        refuse_unused("examples", self.examples, vars(self.examples), "validate ranks the swapped sequences")
         require(
             self.estimator.method not in ("diff", "efficient", "adjusted"),
             f"estimator={self.estimator.method} would be ignored: validate tries every built-in estimator",
@@ -155,6 +159,7 @@ class EstimateConfig(CommandConfig):
     last_step: int | None = None
     """Leave out later checkpoints."""
     estimator: EstimatorConfig = field(default_factory=EstimatorConfig)
+    examples: BreakdownConfig = field(default_factory=BreakdownConfig)
 
     def __post_init__(self) -> None:
         require(self.panel, "estimate needs panel=FILE")

@@ -13,6 +13,7 @@ import yaml
 from rotelab.errors import InputError, require
 from rotelab.settings import corpus, estimator, model, sampler, scoring, trainer
 from rotelab.settings.decoding import DecodingConfig
+from rotelab.settings.examples import ExamplesConfig
 
 GROUP_SCHEMAS = (
     model.ToyConfig,
@@ -35,6 +36,7 @@ PLAIN_SCHEMAS = {
     "estimator": estimator.EstimatorConfig,
     "scoring": scoring.ScoringConfig,
     "decoding": DecodingConfig,
+    "examples": ExamplesConfig,
 }
 
 

@@ -20,7 +20,9 @@ class Contrast:
 
     def changes(self, values_NT: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the change of each trained sequence, and of each control."""
-        trained, controls = (values_NT[at, self.step] - values_NT[at, self.base] for at in (self.trained, self.controls))
+        trained, controls = (
+            values_NT[at, self.step] - values_NT[at, self.base] for at in (self.trained, self.controls)
+        )
         return trained, controls
 
 

@@ -17,6 +17,7 @@ from rotelab.stats.panel import Panel
 CONTROLS_PER_COEFFICIENT = 25
 HISTORY = 8  # The most earlier changes that show how noisy a sequence is.
 BATCH_LEVEL = 0.05  # Of the test that finds a batch effect.
+BATCH_CONFIDENCE = 0.75  # Its size is taken at this upper limit, as too small a one costs more than too large.
 CLIP = 2  # Standard deviations. Memorised sequences must not hide a batch effect.
 SD_PER_MAD = 1.4826
 
@@ -48,13 +49,14 @@ def judge_sequences(
     for contrast in compared:
         trained, controls = contrast.changes(values)
         effect[contrast.trained] = trained - controls.mean()
-        expected = _ControlFit(panel, contrast, lengths).predict(controls)
+        expected = _ControlFit(contrast, _features(panel, contrast, lengths, moves=True)).predict(controls)
         residuals.append((sign * (trained - expected[0]), sign * (controls - expected[1])))
     excess = _excess_batch_effect(panel, compared, residuals)
     batch_effects = excess * np.random.default_rng(seed).standard_normal(len(values))
     for contrast, (trained, controls) in zip(compared, residuals, strict=True):
         controls = controls + _spread(controls) * batch_effects[contrast.controls]
-        trained, controls = _ControlFit(panel, contrast, lengths).standardise(trained, controls)
+        fit = _ControlFit(contrast, _features(panel, contrast, lengths, moves=False))
+        trained, controls = fit.standardise(trained, controls)
         z[contrast.trained] = trained
         p[contrast.trained] = conformal_p(trained, controls) if direction else conformal_p(abs(trained), abs(controls))
     return pd.DataFrame({"effect": effect, "z": z, "p_value": p, "q_value": q_values(p)})
@@ -76,9 +78,8 @@ def q_values(p: np.ndarray) -> np.ndarray:
 class _ControlFit:
     """Least squares on the controls. A control is predicted from the others only, just as a trained sequence is."""
 
-    def __init__(self, panel: Panel, contrast: Contrast, lengths: np.ndarray | None) -> None:
+    def __init__(self, contrast: Contrast, features: list[np.ndarray]) -> None:
         count = len(contrast.controls)
-        features = _features(panel, contrast, lengths)
         features = [feature for feature in features if np.ptp(feature[:count]) > 1e-9 * abs(feature).max()]
         columns = [
             (feature - feature[:count].mean()) / feature[:count].std()
@@ -104,25 +105,31 @@ class _ControlFit:
         fitted = self.predict(np.log(abs(controls) + 0.1 * abs(controls).mean()))
         limits = np.quantile(fitted[1], [0.005, 0.995])
         trained, controls = (
-            residual / np.exp(np.clip(size, *limits)) for residual, size in zip((trained, controls), fitted, strict=True)
+            residual / np.exp(np.clip(size, *limits))
+            for residual, size in zip((trained, controls), fitted, strict=True)
         )
         spread = np.sqrt(np.mean(controls**2))
         return trained / spread, controls / spread
 
 
-def _features(panel: Panel, contrast: Contrast, lengths: np.ndarray | None) -> list[np.ndarray]:
-    """What is known of the controls and then the trained sequences by their base, the most telling first."""
+def _features(panel: Panel, contrast: Contrast, lengths: np.ndarray | None, *, moves: bool) -> list[np.ndarray]:
+    """What is known of the controls and then the trained sequences by their base, the most telling first.
+
+    `moves` adds which way each has moved. That predicts its next change, but not its noise.
+    """
     rows, count = np.concatenate([contrast.controls, contrast.trained]), len(contrast.controls)
     main, *others = panel.outcomes.values()
     levels = main[np.ix_(rows, contrast.history[-HISTORY - 1 :])]
     features = [] if lengths is None else [np.log(lengths[rows])]
     features.append(levels[:, -1])
     if levels.shape[1] > 1:
-        moves = np.diff(levels)
-        moves -= moves[:count].mean(axis=0)
-        sizes = abs(moves[:count]).mean(axis=0)
-        features += [moves[:, -1], np.log(0.1 + (abs(moves) / np.where(sizes > 0, sizes, 1)).mean(axis=1))]
-    if levels.shape[1] > 2:
+        changes = np.diff(levels)
+        changes -= changes[:count].mean(axis=0)
+        sizes = abs(changes[:count]).mean(axis=0)
+        if moves:
+            features.append(changes[:, -1])
+        features.append(np.log(0.1 + (abs(changes) / np.where(sizes > 0, sizes, 1)).mean(axis=1)))
+    if moves and levels.shape[1] > 2:
         features.append(levels[:, :-2].mean(axis=1))
     return [*features, *(values[rows, contrast.base] for values in others), *panel.covariates[rows].T]
 
@@ -134,12 +141,12 @@ def _excess_batch_effect(panel: Panel, compared: Sequence[Contrast], residuals: 
         if spread := _spread(theirs):
             trained.append((ours / spread, panel.cluster[contrast.trained]))
             controls.append((theirs / spread, panel.cluster[contrast.controls]))
-    shared = _batch_variance(trained)
-    return float(np.sqrt(max(0, shared - _batch_variance(controls)))) if shared else 0.0
+    shared = _batch_variance(trained, BATCH_CONFIDENCE)
+    return float(np.sqrt(max(0, shared - _batch_variance(controls, 0.5)))) if shared else 0.0
 
 
-def _batch_variance(cohorts: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
-    """The variance between batches, by analysis of variance within each cohort. 0 unless it is significant."""
+def _batch_variance(cohorts: Sequence[tuple[np.ndarray, np.ndarray]], confidence: float) -> float:
+    """An upper limit on the variance between a cohort's batches, by ANOVA. 0 unless that is significant."""
     between = within = between_dof = within_dof = weight = 0.0
     for values, labels in cohorts:
         batch = pd.factorize(labels)[0]
@@ -154,7 +161,7 @@ def _batch_variance(cohorts: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
         weight += len(values) - sizes @ sizes / len(values)
     if not within or special.fdtrc(between_dof, within_dof, between / between_dof * within_dof / within) > BATCH_LEVEL:
         return 0.0
-    return (between - between_dof * within / within_dof) / weight
+    return (between / special.chdtri(between_dof, confidence) - within / within_dof) * between_dof / weight
 
 
 def _spread(values: np.ndarray) -> float:

@@ -15,7 +15,7 @@ from rotelab.storage.cache import Cache, digest, file_stamp
 from rotelab.storage.folders import CONFIG, flatten, read_config, read_summary
 
 # Settings whose value is one path, or else a Hub id.
-PATH_KEYS = {"panel", "index", "pilot", "control", "run", "baseline", "model.path", "model.base"} | {
+PATH_KEYS = {"panel", "index", "pilot", "control", "run", "baseline", "model.path", "model.base", "examples.labels"} | {
     f"corpus.{key}" for key in ("path", "order", "held_out", "validation", "tokenizer", "maps", "config")
 }
 INPUT_KEYS = PATH_KEYS | {"runs", "others", "corpus.paths"}
