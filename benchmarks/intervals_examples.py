@@ -125,8 +125,8 @@ LISTS = {
     "100 controls": World(controls=100, ragged=True),
 }
 CASES = [
-    *(Case(name, partial(list_trial, world), 300) for name, world in LISTS.items()),
-    Case("unknown lengths", partial(list_trial, HARD, knows_lengths=False), 300),
+    *(Case(name, partial(list_trial, world), 600) for name, world in LISTS.items()),
+    Case("unknown lengths", partial(list_trial, HARD, knows_lengths=False), 600),
     membership_case("weak score", World(), 0.3),
     membership_case("AUC near 1", World(rows=30, controls=200), 5),
     membership_case("lengths, skew and batches", HARD, 2),

@@ -17,7 +17,7 @@ from rotelab.stats.panel import Panel
 CONTROLS_PER_COEFFICIENT = 25
 HISTORY = 8  # The most earlier changes that show how noisy a sequence is.
 BATCH_LEVEL = 0.05  # Of the test that finds a batch effect.
-BATCH_CONFIDENCE = 0.75  # Its size is taken at this upper limit, as too small a one costs more than too large.
+BATCH_CONFIDENCE = 0.8  # Its size is taken at this upper limit, as too small a one costs more than too large.
 CLIP = 2  # Standard deviations. Memorised sequences must not hide a batch effect.
 SD_PER_MAD = 1.4826
 
