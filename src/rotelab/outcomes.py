@@ -9,6 +9,7 @@ from rotelab.plugins import code_digest, name_of
 
 SCORER_VERSION = 1  # Part of every cached score's key. Raise it when a score's meaning changes.
 OUTCOMES = ["loglik", "accuracy", "rank", "entropy"]  # The default. They are computed and cached together.
+MIN_K = 0.2  # The share of a sequence's targets that Min-K% and Min-K%++ average.
 RESERVED = ("sequence", "step", "cohort", "batch", "position", "token", "validation")  # Other columns of the tables.
 
 
@@ -63,6 +64,8 @@ class BuiltInOutcome:
     name: str
     direction: str
     per_token: Callable[[Any], Any]
+    lowest_share: float | None = None  # A sequence's value is the mean of this share of its targets. None: of all.
+    needs_variance: bool = False
 
     @property
     def key(self) -> list[str]:
@@ -77,6 +80,8 @@ BUILT_IN = {
         BuiltInOutcome("accuracy", "higher", lambda predictions: predictions.correct),
         BuiltInOutcome("rank", "lower", lambda predictions: predictions.rank),
         BuiltInOutcome("entropy", "lower", lambda predictions: predictions.entropy),
+        BuiltInOutcome("min_k", "higher", lambda predictions: predictions.loglik, MIN_K),
+        BuiltInOutcome("min_k_pp", "higher", lambda predictions: predictions.z_scores(), MIN_K, needs_variance=True),
     )
 }
 

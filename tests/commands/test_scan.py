@@ -116,8 +116,8 @@ def test_masked_tokens_are_in_no_span(scanned, tmp_path):
 
 def test_the_command_names_files_and_records_and_a_control_may_have_another_tokenizer(lab):
     text = "To be, or not to be: that is <the> question. " * 2
-    for name, size in (("model", 257), ("control", 275)):
-        tokenizer = Tokenizer.train([text], size)
+    for name, words, size in (("model", "zz", 258), ("control", text, 275)):
+        tokenizer = Tokenizer.train([words], size)
         model, ids = tiny_model("gpt2", vocabulary=size, max_position_embeddings=128), tokenizer.encode([text])
         optimizer = torch.optim.Adam(model.parameters(), 0.02)
         for _ in range(60):
@@ -139,7 +139,9 @@ def test_the_command_names_files_and_records_and_a_control_may_have_another_toke
     assert "&lt;the&gt;" in (done.out / "report.html").read_text()
     assert "question" not in json.dumps(done.summary)
     assert done.summary["quoting"] == ["spans"]
-    none = lab.run(*line[:2], f"corpus.path={texts}/a.jsonl", "corpus.max_documents=1", "suffix=9", "model=hf", "corpus=files")
+    none = lab.run(
+        *line[:2], f"corpus.path={texts}/a.jsonl", "corpus.max_documents=1", "suffix=9", "model=hf", "corpus=files"
+    )
     assert list(none.table("spans").columns[:4]) == ["document", "start", "stop", "prompt"]
     assert none.metrics["spans"] == 0
     assert "lower suffix=" in lab.refusal(*line[:3], "suffix=500")
@@ -171,7 +173,10 @@ def test_pythias_spans_equal_whole_logits_and_generate(pretrained, tmp_path):
     model, tokenizer = pretrained(name, dtype=torch.float32), pretrained(name, "AutoTokenizer")
     text = "A list follows.\n" + "".join(f"item {number}\n" for number in range(1, 16)) + "Quite unexpectedly, it ends."
     (tmp_path / "list.txt").write_text(text)
-    spans, ids = rotelab.scan(name, tmp_path / "list.txt", tmp_path / "cache", suffix=12).spans, tokenizer(text).input_ids
+    spans, ids = (
+        rotelab.scan(name, tmp_path / "list.txt", tmp_path / "cache", suffix=12).spans,
+        tokenizer(text).input_ids,
+    )
     with torch.no_grad():
         is_top = model(torch.tensor([ids])).logits[0, :-1].argmax(-1).numpy() == ids[1:]
     assert spans[["start", "stop"]].to_numpy().tolist() == long_runs([False, *is_top], 12) != []

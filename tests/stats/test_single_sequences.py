@@ -26,7 +26,7 @@ def scores_of(panel, **options):
 @pytest.mark.parametrize("name", ["uneven", "no_never", "offgrid", "tiny", "two"])
 @pytest.mark.parametrize("control", ["never_treated", "not_yet_treated"])
 def test_a_cohorts_examples_average_to_its_cells(name, control):
-    scores = scores_of(pd.read_csv(GOLDEN / f"{name}.csv"), control=control)
+    scores = scores_of(pd.read_csv(GOLDEN / f"{name}.csv"), control=control, inference="did")
     examples, cells = rank_examples(scores).table, scores.estimate.cells
     cells = cells[cells["step"] >= cells["cohort"]].groupby("cohort")["effect"]
     means = examples.groupby("cohort")[["effect", "final_effect"]].mean()
@@ -63,6 +63,7 @@ def test_null_p_values_are_uniform_for_short_and_long_sequences(knows_lengths):
     null = tests[~tests["memorised"]]
     assert stats.kstest(null["p_value"], "uniform").statistic < 0.02
     # Ranking raw changes would give 10% for the short half, and none for the long.
+    null = null if knows_lengths else null[null.index >= 300]  # Only a history can stand in for a length.
     alarms = (null["p_value"] <= 0.05).groupby(null["length"] > 50).mean()
     assert alarms.between(*((0.035, 0.065) if knows_lengths else (0.01, 0.09))).all()
 
@@ -113,9 +114,11 @@ def test_groups_are_held_against_their_own_controls():
     panel["loglik"] = trend * panel["step"] + effect * (panel["step"] >= panel["cohort"]) + rng.normal(0, 0.3, 3600)
     breakdown = break_down(scores_of(panel), facts.set_index("sequence")["source"])
     np.testing.assert_allclose(breakdown.table["effect"], [1, 1, 2] * 2, atol=0.15)
-    alone = rotelab.estimate(panel[panel["source"] == "verse"], draws=0).aggregates
+    alone = rotelab.estimate(panel[panel["source"] == "verse"]).aggregates
     alone = alone[(alone["aggregation"] == "instantaneous") & alone["level"].isna()]
-    np.testing.assert_allclose(breakdown.table.loc[2, ["effect", "lower"]].astype(float), alone[["effect", "lower"]].iloc[0], atol=0.01)
+    np.testing.assert_allclose(
+        breakdown.table.loc[2, ["effect", "lower"]].astype(float), alone[["effect", "lower"]].iloc[0], atol=0.01
+    )
     assert max(breakdown.p_values.values()) < 1e-6
 
 

@@ -53,7 +53,7 @@ def _findings(scan: Scan, ranked: pd.DataFrame) -> list[str]:
     findings = [f"The largest shares come back from {named}. The longest span has {spans['tokens'].max():,} tokens."]
     if len(prompts):
         findings.append(
-            f"Prompts of {format_range(prompts.min(), prompts.max(), ',')} tokens bring out {len(prompts):,} of these "
+            f"Prompts of {format_range(prompts.min(), prompts.max(), ',.0f')} tokens bring out {len(prompts):,} of these "
             f"spans. The median prompt has {np.quantile(prompts, 0.5, method='lower'):,}."
         )
     if "control" in spans:

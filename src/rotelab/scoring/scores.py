@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rotelab.data.sequences import Sequences
 from rotelab.errors import InputError, NonFinite, require, require_at_least
-from rotelab.outcomes import AnyOutcome, OutcomeLike, resolve_outcomes
+from rotelab.outcomes import AnyOutcome, BuiltInOutcome, OutcomeLike, resolve_outcomes
 from rotelab.progress import progress
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.batching import Batches, in_batches, padded_batch, tile_positions
@@ -36,7 +36,8 @@ def score(
         labels: Shaped like `tokens`, with -100 where a token is only context, as transformers takes them.
         outcomes: Built-in names, `Outcome`s or functions. By default: `loglik` and `entropy` in nats per token;
             `rank`, the number of tokens that beat the true one; and `accuracy`, how often greedy decoding picks
-            it, a tie going to the lowest id.
+            it, a tie going to the lowest id. `min_k` and `min_k_pp` are Min-K% and Min-K%++: the mean of the lowest
+            fifth of the targets' log-likelihoods, or of their z-scores. `per_token` gives each of those.
         per_token: Whether to give each target's own values.
         batch_size: The most sequences in one pass. By default it is chosen for the device.
 
@@ -82,8 +83,14 @@ def score_batches(
     """
     resolved, counts = resolve_outcomes(outcomes).values(), sequences.target_counts
     for batch, values in token_batches(backbone, sequences, batch_size, resolved):
-        sums = np.add.reduceat(values, np.cumsum(counts[batch]) - counts[batch], dtype=float)
-        yield batch, sums / counts[batch, None]
+        starts = np.cumsum(counts[batch]) - counts[batch]
+        means = np.add.reduceat(values, starts, dtype=float) / counts[batch, None]
+        for at, outcome in enumerate(resolved):
+            if isinstance(outcome, BuiltInOutcome) and outcome.lowest_share:
+                means[:, at] = [
+                    _lowest_mean(part, outcome.lowest_share) for part in np.split(values[:, at], starts[1:])
+                ]
+        yield batch, means
     if len(empty := np.flatnonzero(counts == 0)):
         yield empty, np.full((len(empty), len(resolved)), np.nan)
 
@@ -95,9 +102,10 @@ def token_batches(
     outcomes, lengths = list(outcomes), _input_lengths(sequences, backbone.switches)
     backbone.check(sequences.tokens, int(lengths.max(initial=0)) + 1)
     tile, scratch = tile_positions(backbone), torch.empty(0, device=backbone.device)
+    variance = any(isinstance(outcome, BuiltInOutcome) and outcome.needs_variance for outcome in outcomes)
 
     def score_tile(hidden_PD: Tensor, targets_P: Tensor) -> Tensor:
-        predictions = Predictions(backbone.logits(hidden_PD), targets_P, scratch)
+        predictions = Predictions(backbone.logits(hidden_PD), targets_P, scratch, variance)
         return torch.stack([predictions.loglik, *(_evaluate(outcome, predictions) for outcome in outcomes)], dim=1)
 
     def score_batch(batch: np.ndarray) -> Tensor:
@@ -115,6 +123,11 @@ def token_batches(
             raise NonFinite(f"the model gives non-finite scores in {backbone.precision}")
         require(finite.all(), f"the outcome {outcomes[finite[1:].argmin()].name} gives non-finite values")
         yield batch, values[:, 1:]
+
+
+def _lowest_mean(values: np.ndarray, share: float) -> float:
+    count = max(1, int(share * len(values)))
+    return float(np.partition(values, count - 1)[:count].mean(dtype=float))
 
 
 def _input_lengths(sequences: Sequences, switches: list[int]) -> np.ndarray:

@@ -102,12 +102,11 @@ class _ControlFit:
         """Divides residuals by the size that is usual for such a sequence, and then by the controls' spread."""
         if not controls.any():
             return trained, controls
-        fitted = self.predict(np.log(abs(controls) + 0.1 * abs(controls).mean()))
-        limits = np.quantile(fitted[1], [0.005, 0.995])
-        trained, controls = (
-            residual / np.exp(np.clip(size, *limits))
-            for residual, size in zip((trained, controls), fitted, strict=True)
-        )
+        for _ in range(2):  # The floor under the logarithm flattens the first fit, and the second makes up for it.
+            fitted = self.predict(np.log(abs(controls) + 0.1 * abs(controls).mean()))
+            limits = np.quantile(fitted[1], [0.005, 0.995])
+            trained = trained / np.exp(np.clip(fitted[0], *limits))
+            controls = controls / np.exp(np.clip(fitted[1], *limits))
         spread = np.sqrt(np.mean(controls**2))
         return trained / spread, controls / spread
 

@@ -16,7 +16,7 @@ from rotelab.stats.inference import Inference, infer
 from rotelab.stats.panel import Panel, build_panel
 from rotelab.stats.pools import Pool, control_pools
 
-BUILT_IN_OUTCOMES = ("loglik", "accuracy", "rank", "entropy")
+BUILT_IN_OUTCOMES = ("loglik", "accuracy", "rank", "entropy", "min_k", "min_k_pp")
 
 
 @dataclass(frozen=True)
