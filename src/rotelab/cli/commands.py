@@ -99,6 +99,7 @@ def extract(config: configs.ExtractConfig, job: "Job") -> "Result":
 
 
 def scan(config: configs.ScanConfig, job: "Job") -> "Result":
+    """Finds the spans of documents that a model gives back."""
     settings = {field.name: getattr(config, field.name) for field in fields(ScanSettings)}
     return rotelab.scan(_run(config, job, steps=getattr(config.model, "steps", None) or "final"), **settings)
 

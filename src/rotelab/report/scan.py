@@ -53,8 +53,8 @@ def _findings(scan: Scan, ranked: pd.DataFrame) -> list[str]:
     findings = [f"The largest shares come back from {named}. The longest span has {spans['tokens'].max():,} tokens."]
     if len(prompts):
         findings.append(
-            f"Prompts of {format_range(prompts.min(), prompts.max(), ',.0f')} tokens bring out {len(prompts):,} of these "
-            f"spans. The median prompt has {np.quantile(prompts, 0.5, method='lower'):,}."
+            f"Prompts of {format_range(prompts.min(), prompts.max(), ',.0f')} tokens bring out {len(prompts):,} of "
+            f"these spans. The median prompt has {np.quantile(prompts, 0.5, method='lower'):,}."
         )
     if "control" in spans:
         findings.append(
