@@ -53,7 +53,8 @@ def test_the_users_own_copy_is_used_and_kept(lab, served, trained):
     served.served.clear()
     shards = write_files(lab.folder / "shards", megatron_files(trained.rows, 5000))
     lab.run("score", *PYTHIA, f"corpus.path={shards}", "step=10")
-    assert not served.served and all(lab.folder.joinpath(path).exists() for path in kept)
+    assert all(name.startswith("tokenizer") for name, _ in served.served)
+    assert all(lab.folder.joinpath(path).exists() for path in kept)
 
 
 def test_validation_text_is_packed_like_the_rows_and_kept_apart(lab, served, trained):

@@ -11,6 +11,7 @@ import numpy as np
 
 from rotelab.data.sequences import Sequences
 from rotelab.errors import require
+from rotelab.progress import Advance
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.measure import Batches, Measure, Measurement
 from rotelab.runs.run import TrainingRun
@@ -82,7 +83,7 @@ class ScanningModel:
                 tokens[-1][:count] = self.start_ids
         return Sequences.from_lengths(np.concatenate(tokens), list(map(len, tokens)), np.concatenate(targets))
 
-    def top_tokens(self, sequences: Sequences, advance: Callable[[int], object]) -> np.ndarray:
+    def top_tokens(self, sequences: Sequences, advance: Advance) -> np.ndarray:
         """Returns, as [sequences, window], whether each token is a target and the top prediction."""
 
         def compute(backbone: Any, missing: Sequences) -> Batches:
@@ -127,7 +128,7 @@ class ScanningModel:
         finally:
             self._backbone = None
 
-    def _values(self, measure: Measure, sequences: Sequences, advance: Callable[[int], object]) -> np.ndarray:
+    def _values(self, measure: Measure, sequences: Sequences, advance: Advance) -> np.ndarray:
         measurement = Measurement(self.run.loader, measure, sequences)
         if len(measurement.missing(self.checkpoint)):
             fingerprint = self.run.loader.fingerprint(self.checkpoint)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rotelab.extraction.scan_documents import Documents
 from rotelab.extraction.scan_model import ScanningModel, Window, in_blocks
-from rotelab.progress import progress
+from rotelab.progress import Advance, progress
 
 Tasks = Iterator[Callable[[], None]]
 
@@ -52,7 +52,7 @@ class SpanFinder:
             for block in in_blocks((self._prompted(span, context) for span in left.values()), self.model.window):
                 yield partial(self._try, block, [left[window.document, window.first] for window in block])
 
-    def _mark(self, block: Sequence[Window], advance: Callable[[int], object]) -> None:
+    def _mark(self, block: Sequence[Window], advance: Advance) -> None:
         sequences = self.model.cut(block, self.documents.read)
         marks = self.model.top_tokens(sequences, advance)
         numbers = [window.document for window in block]

@@ -73,7 +73,9 @@ def group_effects(panel: Panel, compared: Sequence[Contrast], group: np.ndarray,
 def _by_cluster(clusters: np.ndarray, terms: np.ndarray, count: int) -> tuple[np.ndarray, float]:
     """Each cluster's sum of terms with Bell and McCaffrey's correction, and the dof that the clusters are worth."""
     share = np.bincount(clusters, minlength=count) / len(clusters)
-    return np.bincount(clusters, terms, count) / np.sqrt(np.where(share < 1, 1 - share, 1)), 1 / (share @ share) - 1
+    return np.bincount(clusters, terms, count) / np.sqrt(np.where(share < 1, 1 - share, 1)), float(
+        1 / (share @ share) - 1
+    )
 
 
 def _wald(effects: np.ndarray, errors: np.ndarray, dof: np.ndarray) -> float:
