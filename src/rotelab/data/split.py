@@ -79,7 +79,8 @@ class DataSplit:
     unused: np.ndarray  # Untrained sequences that are like the trained ones, in random order.
     order: str
     planted: np.ndarray  # The passages' tokens.
-    is_plain: bool = True  # All sequences have one length, and no masks.
+    carriers: np.ndarray  # The sequences that they are written into.
+    is_plain: bool  # All sequences have one length, and no masks.
 
     def rank(self, ids: np.ndarray) -> np.ndarray:
         """What the order sorts these sequences by."""
@@ -117,8 +118,9 @@ def split_data(
     )
     chosen, source = eligible[:distinct], np.arange(count)
     passages = np.empty((0, planted_length(sequences.shape[1])), np.int64)
+    carriers = shuffled(chosen, seed, "hosts")[: sum(planted)]
     if planted:
-        carriers, passage = shuffled(chosen, seed, "hosts")[: sum(planted)], np.full(count, -1)
+        passage = np.full(count, -1)
         passage[carriers] = np.repeat(carriers[np.cumsum(planted) - 1], planted)
         passages = sequences.take(carriers[np.cumsum(planted) - 1]).array[:, : passages.shape[1]]
         sequences = PlantedSource(sequences, passage, seed)
@@ -135,7 +137,7 @@ def split_data(
         ids = shuffled(chosen, seed, f"epoch {epoch}") if epoch or trainer.twice else chosen
         epochs.append(ids[np.argsort(_rank(sequences, ids, trainer.order), kind="stable")])
     batches = np.concatenate(epochs).reshape(trainer.steps, trainer.batch_size)
-    return DataSplit(sequences, batches, held_out, eligible[distinct:], trainer.order, passages, is_plain)
+    return DataSplit(sequences, batches, held_out, eligible[distinct:], trainer.order, passages, carriers, is_plain)
 
 
 def _rank(sequences: SequenceSource, ids: np.ndarray, order: str) -> np.ndarray:

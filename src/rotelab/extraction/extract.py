@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
 from rotelab.data.sequences import Sequences
@@ -11,13 +10,12 @@ from rotelab.errors import require
 from rotelab.extraction.analysis import ExtractionAnalysis, analyse_extraction
 from rotelab.extraction.extractor import Example, Extractor
 from rotelab.extraction.sampling import draw_prompts
-from rotelab.indexing.passages import repeats_earlier
 from rotelab.runs.checkpoints import parse_steps
 from rotelab.runs.finetune import find_pretrained, finetuned_name, finetuning_tokenizer, require_fit
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import saved_model
 from rotelab.runs.selection import FINAL
-from rotelab.runs.toy import train, variant, without_slots
+from rotelab.runs.toy import deduplicated, train, variant
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.model import FinetuneConfig, ToyConfig
 from rotelab.settings.presets import toy_size
@@ -83,9 +81,8 @@ def _other(run: TrainingRun, name: str) -> TrainingRun:
     if not run.retraining:
         run.check_peer(name)
         return _released(run, name)
-    if name == "deduplicated":  # A fresh sequence takes the slot of each that repeats part of an earlier one.
-        trained = run.sequences.take(np.asarray(run.seen_by(None))).array
-        return without_slots(run, np.flatnonzero(repeats_earlier(run.index_of_seen(None), trained)), name)
+    if name == "deduplicated":
+        return deduplicated(run)
     model = run.retraining.spec.model
     if isinstance(model, FinetuneConfig):
         model = replace(model, path=name)

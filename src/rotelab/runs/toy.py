@@ -8,9 +8,11 @@ import numpy as np
 
 from rotelab.data.order import LoggedOrder
 from rotelab.data.sequences import SequenceSource, blocks_of
+from rotelab.data.shuffle import priority
 from rotelab.data.split import split_data
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import require
+from rotelab.indexing.passages import repeats_earlier
 from rotelab.runs.checkpoints import CheckpointSource
 from rotelab.runs.finetune import finetuned_name, require_fit
 from rotelab.runs.run import Retraining, TrainingRun
@@ -120,6 +122,17 @@ def without_slots(run: TrainingRun, slots: np.ndarray, name: str | None = None) 
     require(len(unused) >= len(slots), f"the corpus is too small to replace {len(slots):,} trained sequences")
     batches.flat[slots] = unused[: len(slots)]
     return variant(run, name, batches=batches)
+
+
+def deduplicated(run: TrainingRun, recall: float = 1.0) -> TrainingRun:
+    """An untrained run like this one, with an unused sequence in place of each that repeats part of an earlier one.
+
+    A repeat is found with probability `recall`.
+    """
+    trained = run.sequences.take(np.asarray(run.seen_by(None))).array
+    repeats = np.flatnonzero(repeats_earlier(run.index_of_seen(None), trained))
+    is_found = priority(repeats, run.seeds.order, "deduplication") / 2**64 <= recall
+    return without_slots(run, repeats[is_found], "deduplicated")
 
 
 def _inspect(corpus: ToyCorpus) -> tuple[int, bool]:

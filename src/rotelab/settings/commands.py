@@ -253,6 +253,7 @@ STUDIES = {
     "counterfactual": {"pairs": "pairs", "count": "sampler.rows", "scoring": "scoring"},
     "canary": {"digits": "digits", "canaries": "canaries", "levels": "corpus.copies", "scoring": "scoring"},
     "relation": {"suffix": "suffix", "count": "sampler.rows", "scoring": "scoring"},
+    "mitigations": {"mitigations": "mitigations", "count": "sampler.rows", "scoring": "scoring"},
     "masked": {"share": "masked", "lengths": "sampler.lengths", "count": "sampler.rows"},
 }
 
@@ -262,7 +263,7 @@ class StudyConfig(TrainConfig):
     """The settings of `study`."""
 
     study: str | None = None
-    """counterfactual, canary, relation or masked. Each has an experiment of its name."""
+    """counterfactual, canary, relation, masked or mitigations. Each has an experiment."""
     sampler: SamplerConfig = field(default_factory=SamplerConfig)
     scoring: ScoringConfig = field(default_factory=ScoringConfig)
     pairs: int = 6
@@ -274,6 +275,8 @@ class StudyConfig(TrainConfig):
     """relation: tokens that must come back. None: a sixth of a passage."""
     masked: float = 0.15
     """masked: the share of tokens that are hidden."""
+    mitigations: dict[str, Any] = field(default_factory=dict)
+    """mitigations: by name, the keys of `model` and `trainer` that each changes, or `deduplicate`."""
 
     def __post_init__(self) -> None:
         require_choice("study", self.study, STUDIES)
@@ -283,7 +286,9 @@ class StudyConfig(TrainConfig):
         require(1 <= self.digits <= 5, f"digits must be from 1 to 5, not {self.digits}")
         require(0 < self.masked < 1, f"masked is a share between 0 and 1, not {self.masked}")
         read, why = set(STUDIES[str(self.study)].values()), f"study={self.study} does not read it"
-        refuse_unused("", self, {"pairs", "digits", "canaries", "suffix", "masked", "scoring"} - read, why)
+        refuse_unused(
+            "", self, {"pairs", "digits", "canaries", "suffix", "masked", "mitigations", "scoring"} - read, why
+        )
         refuse_unused("scoring", self.scoring, ["outcomes"], why)
         require(self.sampler.name == "auto", f"sampler={self.sampler.name} would be ignored: a study has its own")
         unread = [key for key in ("rows", "lengths", "from_start") if f"sampler.{key}" not in read]
