@@ -35,8 +35,8 @@ def extract(
         scoring: A dict with `batch_size`.
         seed: Seeds the sample. None: the run's.
         on_step: Hears of each optimizer step of a toy's training: its number, loss and learning rate.
-        **settings: The command's `suffix`, `contexts`, `fixed`, `checkpoints`, `others`, `control`, `index` and
-            `variants`.
+        **settings: The command's `suffix`, `contexts`, `fixed`, `checkpoints`, `others`, `control`, `families`,
+            `index` and `variants`.
 
     Returns:
         A result with `.extraction` (a row a prompt), `.rates`, `.fits` and `.findings`.

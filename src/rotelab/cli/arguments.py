@@ -15,6 +15,7 @@ from rotelab.storage.inputs import PATH_KEYS
 FLAGS_WITH_VALUE = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--config-name", "-cn", "--info", "-i"}
 # Their values are taken as they stand. Those of PATHS are split at commas in a sweep.
 LITERALS = {"out", "cache", "runs", "group", "text", "tracker.name", "tracker.group"}
+OPEN_DICTS = {"families", "mitigations"}  # The user names their keys.
 PATHS = PATH_KEYS | {"corpus.column"}
 
 
@@ -121,7 +122,7 @@ def _override(text: str, sweep: bool) -> str:
             value = os.path.expanduser(value)  # noqa: PTH111
         values = value.split(",") if sweep and is_path and not _exists(value) else [value]
         value = ",".join(_quoted(part, interpolate=key != "text" and not _exists(part)) for part in values)
-    return f"{key}={value}"
+    return f"++{key}={value}" if key.partition(".")[0] in OPEN_DICTS else f"{key}={value}"
 
 
 def _exists(value: str) -> bool:

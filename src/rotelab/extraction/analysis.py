@@ -11,6 +11,7 @@ from rotelab.stats.scaling import Fit
 LAWS = {"size": "parameters", "duplicates": "bucket", "context": "context"}  # The column that holds each one's level.
 VARIANTS = ("beam", "anywhere", "near", "sampling")
 ALL_SIZES = "all sizes"
+CONTROL = "control"  # The family that never saw the corpus.
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,17 @@ class ExtractionAnalysis:
     variants: dict[str, tuple[pd.Series, pd.Series]]  # The rate under each relaxed criterion, and what it adds.
     variant_curves: tuple[str, dict[str, Curve]] | None  # The law on their axis, and a curve for each criterion.
     laws: dict[str, Law]  # Those whose level varies.
+    family_fits: dict[str, Fit | str]  # The size law of each other family that has several sizes.
+    beam_is_greedy: pd.Series | None  # The share of beam search's outputs that equal greedy decoding's.
     along: dict[str, Curve]  # By checkpoint. Empty if there is only one.
     joint: pd.DataFrame | str  # Or why there is none.
 
     @property
     def fits(self) -> pd.DataFrame:
         """A row for each law that has a fit."""
-        rows = [{"law": name, **vars(law.fit)} for name, law in self.laws.items() if isinstance(law.fit, Fit)]
+        fits = {name: law.fit for name, law in self.laws.items()}
+        fits |= {f"size ({family})": fit for family, fit in self.family_fits.items()}
+        rows = [{"law": name, **vars(fit)} for name, fit in fits.items() if isinstance(fit, Fit)]
         return pd.DataFrame(rows, columns=FIT_COLUMNS)
 
 
@@ -89,6 +94,12 @@ def analyse_extraction(table: pd.DataFrame, trained_on: bool = True) -> Extracti
         variants={name: _variant(main, column) for name, column in variants.items()},
         variant_curves=_variant_curves(main, variants, laws),
         laws=laws,
+        family_fits={
+            str(family): fit_law(tries, LAWS["size"])
+            for family, tries in final.groupby(_families(final), sort=False)
+            if tries[LAWS["size"]].nunique() > 1
+        },
+        beam_is_greedy=rates_by(main, outcome="beam_is_greedy").iloc[0] if "beam_is_greedy" in main else None,
         along=_curves(trained, "step") if trained.groupby("model")["step"].nunique().max() > 1 else {},
         joint=joint,
     )
@@ -114,7 +125,12 @@ def main_model(table: pd.DataFrame) -> pd.DataFrame:
 
 def model_sizes(table: pd.DataFrame) -> pd.DataFrame:
     """Returns the rows of the models that share the main one's training data."""
-    return table[~table["control"] & (table["model"] != "deduplicated")]
+    return table[~table["control"] & (table["model"] != "deduplicated") & _families(table).isna()]
+
+
+def _families(table: pd.DataFrame) -> pd.Series:
+    """Returns each row's family, which is empty for the main model's."""
+    return table.get("family", pd.Series(None, table.index, object))
 
 
 def has_own_lengths(table: pd.DataFrame) -> bool:
@@ -167,11 +183,12 @@ def _rates(trained: pd.DataFrame, held_out: pd.DataFrame, laws: list[str]) -> pd
 
 
 def _curves(table: pd.DataFrame, column: str) -> dict[str, Curve]:
-    """Returns a curve for each model. Against size, the models that share their training data make one curve."""
+    """Returns a curve for each model. Against size, each family of models makes one curve."""
     table = table[table[column].notna()]
     names = table["model"]
     if column == LAWS["size"]:
         names = names.mask(names.isin(model_sizes(table)["model"]), ALL_SIZES)
+        names = names.mask(_families(table).notna(), _families(table))
     return {
         str(name): Curve(rates_by(tries, column), bool(tries["control"].iloc[0]))
         for name, tries in table.groupby(names, sort=False)

@@ -7,7 +7,7 @@ import pandas as pd
 from rotelab.data.sequences import Sequences
 from rotelab.data.shuffle import shuffled
 from rotelab.errors import require
-from rotelab.extraction.analysis import ExtractionAnalysis, analyse_extraction
+from rotelab.extraction.analysis import CONTROL, ExtractionAnalysis, analyse_extraction
 from rotelab.extraction.extractor import Example, Extractor
 from rotelab.extraction.sampling import draw_prompts
 from rotelab.runs.checkpoints import parse_steps
@@ -44,18 +44,25 @@ def extract_run(run: TrainingRun, config: ExtractionConfig, on_step: Observer | 
     # A model that cannot be had should stop the run before anything is trained.
     others = [_other(run, name) for name in config.others]
     control = _control(run, config.control)
-    names = [model.name for model in (run, *others, control) if model]
-    require(len(set(names)) == len(names), "model, others and control must all differ")
+    relatives = [(family, _released(run, path)) for family, paths in config.families.items() for path in paths]
+    beside = [model for model in (*others, *(model for _, model in relatives), control) if model]
+    require(
+        len({model.name for model in (run, *beside)}) > len(beside),
+        "model, others, families and control must all differ",
+    )
+    families = {model.name: family for family, model in relatives}
+    controls = [name for name, family in families.items() if family == CONTROL] + ([control.name] if control else [])
 
     run = _at(train(run, on_step), config.checkpoints)
     prompts = draw_prompts(run, config)
-    beside = [
-        _at(train(model), config.checkpoints) if model.retraining else model for model in (*others, control) if model
-    ]
-    models = [run, *beside]
-    extractors = [Extractor(model, run, prompts, config, bool(control) and model is models[-1]) for model in models]
+    models = [run, *(_at(train(model), config.checkpoints) if model.retraining else model for model in beside)]
+    extractors = [Extractor(model, run, prompts, config, model.name in controls) for model in models]
     table = pd.concat([extractor.table() for extractor in extractors], ignore_index=True)
     table = table.astype({f"extractable_{name}": "boolean" for name in config.variants})
+    if "beam" in config.variants:
+        table = table.astype({"beam_is_greedy": "boolean"})
+    if families:
+        table["family"] = table["model"].map(families)
     return Extraction(
         models=models,
         analysis=analyse_extraction(

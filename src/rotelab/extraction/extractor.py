@@ -44,6 +44,7 @@ class Extractor:
         self.greedy = [self._measure(measures.greedy(len(s.tables), size), self._asked(s)) for s in prompts.sets]
 
         self.relaxed: dict[tuple[int, int], dict[str, Measurement]] = {}
+        self.beside_beam: dict[tuple[int, int], Measurement] = {}
         if config.variants and not self.foreign:
             assert prompts.suffix
             generated = measures.generated(prompts.suffix, 1, size)
@@ -57,6 +58,8 @@ class Extractor:
                 for number in range(len(prompt_set.tables)):
                     tokens = self._started(prompt_set.with_prompt(number)[0])
                     self.relaxed[at, number] = {name: self._measure(criteria[name], tokens) for name in config.variants}
+                    if "beam" in config.variants:
+                        self.beside_beam[at, number] = self._measure(generated, tokens)
 
         # Chosen before any outcome is known, so that the model need not be fetched again to decode them.
         first, self.decoded = prompts.sets[0], {}
@@ -68,7 +71,7 @@ class Extractor:
     @property
     def measurements(self) -> list[Measurement]:
         relaxed = (measurement for criteria in self.relaxed.values() for measurement in criteria.values())
-        return [*self.greedy, *relaxed, *self.decoded.values()]
+        return [*self.greedy, *relaxed, *self.beside_beam.values(), *self.decoded.values()]
 
     def table(self) -> pd.DataFrame:
         """Makes the measurements. The result has a row for each checkpoint, sequence and length of prompt."""
@@ -126,6 +129,7 @@ class Extractor:
             (prompt, truth), values = np.split(tokens, [context], axis=1), measurement.values(checkpoint)
             if name == "beam":
                 extractable = (values == truth).all(axis=1)
+                columns["beam_is_greedy"] = (values == self.beside_beam[at, number].values(checkpoint)).all(axis=1)
             elif name == "anywhere" and self.prompts.index:
                 extractable = self.prompts.index.count_many(np.hstack([prompt, values])) > 0
             elif name == "near":

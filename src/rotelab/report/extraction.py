@@ -47,6 +47,8 @@ def describe_extraction(analysis: ExtractionAnalysis, examples: pd.DataFrame) ->
         else:
             result.notes.append(f"There is no {name} law: {WHY_NO_LAW[name]}.")
 
+    for family, fit in analysis.family_fits.items():
+        result.findings.append(f"{_slope('size', fit).removesuffix('.')}, in the family {family}.")
     if analysis.variant_curves:
         law, curves = analysis.variant_curves
         figure = law_figure(curves, law, label, trained_on=analysis.trained_on)
@@ -101,6 +103,9 @@ def _variants(analysis: ExtractionAnalysis) -> Result:
             f"The share that comes back only so is {_share(gained)}."
         )
         result.metrics[f"extractable/{name}"] = relaxed["rate"]
+    if analysis.beam_is_greedy is not None:
+        result.findings.append(f"Beam search gives the greedy output for {_share(analysis.beam_is_greedy)} of prompts.")
+        result.metrics["beam_is_greedy"] = analysis.beam_is_greedy["rate"]
     return result
 
 
@@ -125,15 +130,8 @@ def _law(name: str, law: Law, label: str, trained_on: bool) -> Result:
     result = Result(
         notes=_flags(rates, name), curves=[rates[["level", "rate"]].set_axis([name, f"extractable/by_{name}"], axis=1)]
     )
-    if isinstance(fit, str):
-        result.findings.append(f"The {name} law has no fit: {fit}.")
-    else:
-        detail = "" if np.isnan(fit.r2) else f"R² {fit.r2:.2f} over {fit.levels} levels"
-        points = format_interval(
-            100 * fit.slope, 100 * fit.lower, 100 * fit.upper, "+.1f", unit="points", detail=detail
-        )
-        level = "parameters" if name == "size" else name
-        result.findings.append(f"Ten times the {level} changes the extractable share by {points}.")
+    result.findings.append(_slope(name, fit))
+    if not isinstance(fit, str):
         result.metrics = {f"law/{name}_{key}": getattr(fit, key) for key in ("slope", "lower", "upper", "r2")}
     caption = (
         f"Bars are 95% intervals, clustered by passage, and faint below {FEWEST_PASSAGES} passages. A dotted "
@@ -143,6 +141,14 @@ def _law(name: str, law: Law, label: str, trained_on: bool) -> Result:
     figure = law_figure(law.curves, name, label, None if isinstance(fit, str) else fit, trained_on=trained_on)
     result.exhibits.append(Exhibit(name, f"The {name} law", caption, figure))
     return result
+
+
+def _slope(law: str, fit: Fit | str) -> str:
+    if isinstance(fit, str):
+        return f"The {law} law has no fit: {fit}."
+    detail = "" if np.isnan(fit.r2) else f"R² {fit.r2:.2f} over {fit.levels} levels"
+    points = format_interval(100 * fit.slope, 100 * fit.lower, 100 * fit.upper, "+.1f", unit="points", detail=detail)
+    return f"Ten times the {'parameters' if law == 'size' else law} changes the extractable share by {points}."
 
 
 def _flags(rates: pd.DataFrame, law: str) -> list[str]:
@@ -176,7 +182,7 @@ def law_figure(
             for marker, chosen in (("o", ~rates["dips"]), ("v", rates["dips"])):
                 faces = np.where(rates["degenerate"][chosen] > 0.5, "white", colour)
                 axes.scatter(x[chosen], y[chosen], 18, faces, marker=marker, edgecolors=colour, zorder=3)
-            if curve.control and law == "size":
+            if curve.control and law == "size" and len(y) == 1:
                 axes.axhline(y.iloc[0], color=colour, linestyle="--", linewidth=0.8)
             if fit and at == 0:
                 axes.plot(x, fit.at(x), ":", color=colour)

@@ -5,6 +5,7 @@ from matplotlib.figure import Figure
 
 from rotelab.profiling.analysis import PanelAnalysis, Signs, count_signs
 from rotelab.report import profile_figures as figures
+from rotelab.report.cohort_paths import cohort_paths
 from rotelab.report.diagnostics import describe_checks, describe_sensitivity, describe_verdict
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.units import unit_of
@@ -96,6 +97,7 @@ def _exhibits(result: Estimate, learning_rate: pd.Series | None) -> list[Exhibit
             f"What is left at step {result.cells['step'].max():,}.{band}",
             figures.by_cohort(result, outcome, "residual"),
         ),
+        cohort_paths(result, outcome),
     ]
     if (levels(result, outcome, "event")["level"] < 0).any():
         caption = f"The same estimate before training, where it should be zero.{lags}"

@@ -254,7 +254,13 @@ STUDIES = {
     "canary": {"digits": "digits", "canaries": "canaries", "levels": "corpus.copies", "scoring": "scoring"},
     "relation": {"suffix": "suffix", "count": "sampler.rows", "scoring": "scoring"},
     "mitigations": {"mitigations": "mitigations", "count": "sampler.rows", "scoring": "scoring"},
-    "masked": {"share": "masked", "lengths": "sampler.lengths", "count": "sampler.rows"},
+    "masked": {
+        "share": "masked",
+        "lengths": "sampler.lengths",
+        "count": "sampler.rows",
+        "sampler": "sampler.name",
+        "others": "others",
+    },
 }
 
 
@@ -275,6 +281,8 @@ class StudyConfig(TrainConfig):
     """relation: tokens that must come back. None: a sixth of a passage."""
     masked: float = 0.15
     """masked: the share of tokens that are hidden."""
+    others: list[str] = field(default_factory=list)
+    """masked: more models that were trained on this corpus, for the size law."""
     mitigations: dict[str, Any] = field(default_factory=dict)
     """mitigations: by name, the keys of `model` and `trainer` that each changes, or `deduplicate`."""
 
@@ -287,10 +295,16 @@ class StudyConfig(TrainConfig):
         require(0 < self.masked < 1, f"masked is a share between 0 and 1, not {self.masked}")
         read, why = set(STUDIES[str(self.study)].values()), f"study={self.study} does not read it"
         refuse_unused(
-            "", self, {"pairs", "digits", "canaries", "suffix", "masked", "mitigations", "scoring"} - read, why
+            "",
+            self,
+            {"pairs", "digits", "canaries", "suffix", "masked", "others", "mitigations", "scoring"} - read,
+            why,
         )
         refuse_unused("scoring", self.scoring, ["outcomes"], why)
-        require(self.sampler.name == "auto", f"sampler={self.sampler.name} would be ignored: a study has its own")
+        require(
+            self.sampler.name == "auto" or "sampler.name" in read,
+            f"sampler={self.sampler.name} would be ignored: a study has its own",
+        )
         unread = [key for key in ("rows", "lengths", "from_start") if f"sampler.{key}" not in read]
         refuse_unused("sampler", self.sampler, unread, why)
 

@@ -28,6 +28,8 @@ class ExtractionConfig:
     """More models that were trained on this corpus, for the size law: toy sizes, Hub ids or folders."""
     control: str = "auto"
     """A model that never saw the corpus, or none. auto: for a toy, its like trained on the unused sequences."""
+    families: dict[str, list[str]] = field(default_factory=dict)
+    """Other families of models by name, each with a size law of its own. The family `control` never saw the corpus."""
     index: str | None = None
     """What `rotelab index` made of this corpus. A text corpus is indexed without being asked."""
     variants: list[str] = field(default_factory=list)

@@ -62,7 +62,7 @@ def _inputs(config: Mapping[str, Any]) -> dict[str, list[Path]]:
         names = [name for name in (value if isinstance(value, list) else [value]) if name and isinstance(name, str)]
         if names and key.endswith("._target_"):
             inputs[key] = _source_files(names[0])
-        elif names and (key in INPUT_KEYS or ".arguments." in key):
+        elif names and (key in INPUT_KEYS or ".arguments." in key or key.startswith("families.")):
             roots = [root for name in names for root in _named(name)]
             inputs[key] = [path for root in roots for path in _walk(root, skipped)]
     return inputs

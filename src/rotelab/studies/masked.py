@@ -1,49 +1,100 @@
-"""Extraction from a masked model of the T5 family."""
+"""Extraction from masked models of the T5 family, by length, size and duplicates."""
 
 import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
 from rotelab.indexing.passages import is_degenerate, number_passages
-from rotelab.indexing.windows import sample_positions
+from rotelab.indexing.windows import Windows, bucket_of, sample_duplicates, sample_positions
 from rotelab.report.result import Result
 from rotelab.report.wording import format_interval
 from rotelab.runs.run import TrainingRun
+from rotelab.runs.saved import saved_model
+from rotelab.runs.selection import FINAL
 from rotelab.scoring.masked import corrupt, restored
-from rotelab.stats.laws import rates_by
+from rotelab.stats.laws import FIT_COLUMNS, fit_law, rates_by
 from rotelab.studies.shared import curve_exhibit
 
+Pair = tuple[list[int], list[int]]  # T5's input and target.
 
-def study(run: TrainingRun, share: float, lengths: list[int] | None, count: int | None) -> Result:
-    """Hides a `share` of the tokens of `count` windows of each length, and asks a T5 for all of them back."""
+
+def study(
+    run: TrainingRun,
+    share: float,
+    lengths: list[int] | None,
+    count: int | None,
+    sampler: str = "auto",
+    others: Sequence[str] = (),
+) -> Result:
+    """Hides a `share` of the tokens of `count` windows of each length, and asks each T5 for all of them back.
+
+    With the `sampler` "duplicates", it takes so many for each quarter octave of counts in the corpus.
+    """
     if run.documents is None:
         raise InputError("the masked study needs model=hf, with a T5 in model.path=, and a corpus of text")
-    checkpoint, tokenizer = run.checkpoints[-1], run.tokenizer
+    tokenizer = run.tokenizer
     if tokenizer is None or tokenizer.end_id is None or tokenizer.backend.token_to_id("<extra_id_0>") is None:
         raise InputError(f"{run.name} has no tokenizer with T5's sentinels")
-    vocabulary = tokenizer.backend.get_vocab()
-    sentinels = [
-        vocabulary[name] for name in itertools.takewhile(vocabulary.get, (f"<extra_id_{n}>" for n in itertools.count()))
-    ]
-    index, seed = run.documents.cached(run.cache), run.seeds.sample
-    samples = [sample_positions(index, length, count or 1000, seed, from_start=False) for length in lengths or [200]]
-    require(all(len(sample.tokens) for sample in samples), "sampler.lengths is longer than every document")
-    model = run.loader.load(checkpoint, "AutoModelForSeq2SeqLM")
+    require(sampler in ("auto", "uniform", "duplicates"), f"the masked study cannot use sampler={sampler}")
+    require(len({run.name, *others}) > len(others), "model and others must all differ")
+    models = [run, *(replace(saved_model(path, run.cache, FINAL), accelerator=run.accelerator) for path in others)]
+    for model in models[1:]:
+        require(model.tokenizer and model.tokenizer.agrees_with(tokenizer), f"{model.name} has another tokenizer")
 
-    rng, tables = np.random.default_rng(seed), []
+    index, seed, lengths, count = run.documents.cached(run.cache), run.seeds.sample, lengths or [200], count or 1000
+    require(max(lengths) <= (index.ends - index.starts).max(), "sampler.lengths is longer than every document")
+    if sampler == "duplicates":
+        samples = sample_duplicates(index, lengths, count, seed)
+    else:
+        samples = [sample_positions(index, length, count, seed, from_start=False) for length in lengths]
+    sentinels = _sentinels(tokenizer)
+    windows, pairs = _hide(samples, share, sentinels, seed)
+    windows["uniform"] = sampler != "duplicates"
+
+    table = pd.concat([_try(model, windows, pairs, sentinels, tokenizer.end_id) for model in models], ignore_index=True)
+    provenance = {"model": "; ".join(f"{model.name} at {model.checkpoints[-1].origin}" for model in models)}
+    return (
+        _by_length(table[table["model"] == run.name], share)
+        + _laws(table, run.name)
+        + Result(tables={"masked": table}, provenance=provenance)
+    )
+
+
+def _sentinels(tokenizer: Tokenizer) -> list[int]:
+    vocabulary = tokenizer.backend.get_vocab()
+    names = itertools.takewhile(vocabulary.get, (f"<extra_id_{number}>" for number in itertools.count()))
+    return [vocabulary[name] for name in names]
+
+
+def _hide(samples: Sequence[Windows], share: float, sentinels: list[int], seed: int) -> tuple[pd.DataFrame, list[Pair]]:
+    """Draws one mask for each window, which all models share."""
+    rng, tables, pairs = np.random.default_rng(seed), [], []
     for sample in samples:
         (passage,) = number_passages([sample])  # Lengths are never pooled, so one need not link another's passages.
         hidden = np.arange(sample.length) < max(1, round(share * sample.length))
-        pairs = [corrupt(ids, rng.permutation(hidden), sentinels) for ids in sample.tokens]
-        right = restored(model, pairs, tokenizer.end_id)
-        words = [row[~np.isin(target, sentinels)].mean() for row, (_, target) in zip(right, pairs, strict=True)]
+        pairs += [corrupt(ids, rng.permutation(hidden), sentinels) for ids in sample.tokens]
         columns = {"length": sample.length, "passage": passage, "degenerate": is_degenerate(sample.tokens)}
-        tables.append(
-            sample.table.assign(**columns, uniform=True, restored=words, extractable=[row.all() for row in right])
-        )
-    table = pd.concat(tables, ignore_index=True)
+        tables.append(sample.table.assign(**columns, bucket=bucket_of(sample.table["duplicates"].to_numpy())))
+    return pd.concat(tables, ignore_index=True), pairs
+
+
+def _try(run: TrainingRun, windows: pd.DataFrame, pairs: list[Pair], sentinels: list[int], end_id: int) -> pd.DataFrame:
+    model = run.loader.load(run.checkpoints[-1], "AutoModelForSeq2SeqLM")
+    right = restored(model, pairs, end_id)
+    return windows.assign(
+        restored=[hits[~np.isin(target, sentinels)].mean() for hits, (_, target) in zip(right, pairs, strict=True)],
+        extractable=[hits.all() for hits in right],
+        model=run.name,
+        parameters=model.num_parameters(),
+    )
+
+
+def _by_length(table: pd.DataFrame, share: float) -> Result:
     rates = rates_by(table, table["length"]).set_index("level")
     findings = [
         f"With {share:.0%} of {length} tokens hidden, the share of sequences in which all come back is "
@@ -51,10 +102,30 @@ def study(run: TrainingRun, share: float, lengths: list[int] | None, count: int 
         f"{table['restored'][table['length'] == length].mean():.0%} of single tokens do."
         for length, row in rates.iterrows()
     ]
+    if not table["uniform"].all():
+        findings.append("The sample over-represents repeated text on purpose, so its rates are not the corpus's.")
+    return Result(findings) + _curve("masked", "Restored whole", rates, "Tokens")
+
+
+def _laws(table: pd.DataFrame, main: str) -> Result:
+    """Fits the laws at each length: size over all models, and duplicates in the main one."""
+    result, fits = Result(), []
+    for length, tries in table.groupby("length"):
+        laws = {"size": (tries, "parameters"), "duplicates": (tries[tries["model"] == main], "bucket")}
+        for law, (rows, column) in laws.items():
+            if rows[column].nunique() < 2 or (law == "duplicates" and rows["uniform"].all()):
+                continue
+            level, rates = "parameters" if law == "size" else law, rates_by(rows, column).set_index("level")
+            result += _curve(f"{law}-{length}", f"The {law} law at {length} tokens", rates, level.capitalize())
+            if isinstance(fit := fit_law(rows, column), str):
+                result.findings.append(f"At {length} tokens the {law} law has no fit: {fit}.")
+                continue
+            points = format_interval(100 * fit.slope, 100 * fit.lower, 100 * fit.upper, "+.1f", unit="points")
+            result.findings.append(f"At {length} tokens, ten times the {level} changes that share by {points}.")
+            fits.append({"law": law, "length": length, **vars(fit)})
+    return result + Result(tables={"fits": pd.DataFrame(fits, columns=[*FIT_COLUMNS, "length"])} if fits else {})
+
+
+def _curve(name: str, title: str, rates: pd.DataFrame, axis: str) -> Result:
     caption, rows = "With 95% intervals, clustered by passage.", rates.rename(columns={"rate": "mean"})
-    return Result(
-        findings=findings,
-        exhibits=[curve_exhibit("masked", "Restored whole", caption, rows, "Tokens", "Share of sequences", "log")],
-        tables={"masked": table},
-        provenance={"model": f"{run.name} at {checkpoint.origin}"},
-    )
+    return Result(exhibits=[curve_exhibit(name, title, caption, rows, axis, "Share of sequences", "log")])
