@@ -148,8 +148,8 @@ def _describe(table: pd.DataFrame) -> Result:
         style.zero_line(axes)
         for name in memorisation.index:
             x, y = loss.loc[name], memorisation.loc[name]
-            margins = ([[row["difference"] - row["lower"]], [row["upper"] - row["difference"]]] for row in (y, x))
-            axes.errorbar(x["difference"], y["difference"], *margins, fmt="o", label=style.literal(name))
+            yerr, xerr = ([[row["difference"] - row["lower"]], [row["upper"] - row["difference"]]] for row in (y, x))
+            axes.errorbar(x["difference"], y["difference"], yerr, xerr, fmt="o", label=style.literal(name))
         axes.legend()
     caption = "Each mitigation minus the run without one, with 95% intervals. Lower and further left is better."
     return Result(
