@@ -163,3 +163,31 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body[: len(body) // 2] if cut else body)
+
+
+class MockWeb(MockHub):
+    """A plain file server, as OLMo's data has: sizes by HEAD, bytes by Range, and a redirect as from http to https."""
+
+    def __init__(self, files):
+        super().__init__()
+        self.RequestHandlerClass, self.files, self.headers_seen = WebHandler, files, set()
+
+
+class WebHandler(Handler):
+    def do_GET(self):
+        self.quota = {}
+        self.server.headers_seen |= {name.lower() for name in self.headers}
+        if not self.path.startswith("/secure/"):
+            return self.send(301, headers={"Location": f"{self.server.url}/secure{self.path}"})
+        name = unquote(self.path).removeprefix("/secure/")
+        if (body := self.server.files.get(name)) is None:
+            return self.send(404)
+        headers = {"ETag": f'"{hashlib.sha1(body).hexdigest()}"'}
+        if self.command == "GET" and self.server.faults:
+            return self.send(self.server.faults.pop(0), headers={"Retry-After": "0"})
+        if wanted := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+            headers["Content-Range"] = f"bytes {wanted[1]}-{wanted[2]}/{len(body)}"
+            body = body[int(wanted[1]) : int(wanted[2]) + 1]
+        if self.command == "GET":
+            self.server.served.append((name, len(body)))
+        return self.send(206 if wanted else 200, body, headers)

@@ -29,7 +29,9 @@ def test_steps():
         ("EleutherAI/pythia-70m-deduped", {"deduped": False}, "trained on the deduped Pile"),
         ("EleutherAI/pythia-70m", {"path": "/data/pile-deduped-pythia-preshuffled"}, "holds the deduped one"),
         ("EleutherAI/pythia-70m", {"paper_sample": True}, "sample is of the deduped"),
-        ("EleutherAI/pythia-70m-seed3", {}, "its own order"),
+        ("EleutherAI/pythia-160m-data-seed3", {}, "its own order"),
+        ("EleutherAI/pythia-70m-v0", {}, "its own order"),
+        ("EleutherAI/pythia-70m-deduped", {"never_trained": True}, "only the standard one"),
         ("allenai/OLMo-1B", {}, "not a Pythia model"),
     ],
 )

@@ -1,6 +1,6 @@
 """Where a `TrainingRun` comes from. This is the one place where settings become objects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,24 @@ from rotelab.errors import InputError, require
 from rotelab.extraction.carlini import released_files
 from rotelab.indexing.corpora import Indexable, indexable_file, indexable_text
 from rotelab.runs.finetune import find_pretrained, finetuning_tokenizer
+from rotelab.runs.megatron import with_megatron
+from rotelab.runs.olmo import with_olmo
 from rotelab.runs.pythia import with_pile, with_pythia_schedule
 from rotelab.runs.recorded import is_recorded, recorded_run
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import saved_model, with_sequences
 from rotelab.runs.tokenizers import pretrained_tokenizer
 from rotelab.runs.toy import ToyCorpus, toy_run
-from rotelab.settings.corpus import CorpusConfig, PileCorpusConfig, TextCorpusConfig, TokenCorpusConfig
+from rotelab.settings.corpus import (
+    CorpusConfig,
+    MegatronCorpusConfig,
+    OlmoCorpusConfig,
+    OrderedCorpusConfig,
+    PileCorpusConfig,
+    PretrainingCorpusConfig,
+    TextCorpusConfig,
+    TokenCorpusConfig,
+)
 from rotelab.settings.model import (
     CustomModelConfig,
     FinetuneConfig,
@@ -38,6 +49,12 @@ from rotelab.training.spec import Pretrained
 
 ORDER_KEYS = ("batch_size", "order", "held_out", "validation", "validation_split")
 TOY_KEYS = ("planted", "copies")
+# Each adds its own sequences and order to a model's checkpoints.
+FAMILIES: dict[type, Callable[[TrainingRun, Any], TrainingRun]] = {
+    PileCorpusConfig: with_pile,
+    MegatronCorpusConfig: with_megatron,
+    OlmoCorpusConfig: with_olmo,
+}
 
 
 def open_run(
@@ -181,6 +198,8 @@ def run_from_settings(
             "skip": model.skip,
             "base": getattr(model, "base", None),
         }
+        if getattr(model, "seed", None) and isinstance(corpus, PileCorpusConfig) and corpus.never_trained is None:
+            corpus = replace(corpus, never_trained=True)  # So that the original has the controls of the other seeds.
         run = _trained_run(recorded or model.path, chosen, corpus, cache, ordered)
     settings = {"model": dict(vars(model)), "corpus": asdict(corpus), "trainer": dict(vars(trainer))}
     return replace(run, accelerator=trainer.accelerator, seeds=seeds, settings=settings)
@@ -188,7 +207,10 @@ def run_from_settings(
 
 def indexable_corpus(corpus: CorpusConfig, cache: Cache) -> Indexable:
     """Opens a corpus for `index` and `count`, which know no model and no order."""
-    refuse_unused("corpus", corpus, (*TOY_KEYS, *ORDER_KEYS, "paper_sample"), "an index is of the whole corpus")
+    require(not isinstance(corpus, PretrainingCorpusConfig), "an index takes no order: use corpus=tokens corpus.path=")
+    refuse_unused(
+        "corpus", corpus, (*TOY_KEYS, *ORDER_KEYS, "paper_sample", "never_trained"), "an index is of the whole corpus"
+    )
     if isinstance(corpus, TextCorpusConfig):
         refuse_unused("corpus", corpus, ["length"], "text is indexed document by document")
         return indexable_text(_tokenized(corpus, cache))
@@ -209,8 +231,8 @@ def _toy_corpus(corpus: CorpusConfig, model: ModelConfig, base: Pretrained | Non
             require(tokenizer, f"{base.path} holds no tokenizer: name one with corpus.tokenizer=")
         text = _tokenized(corpus, cache, tokenizer)
         return ToyCorpus(text.rows(corpus.length), text.tokenizer, text.ends, corpus.planted_copies)
-    if isinstance(corpus, PileCorpusConfig):
-        raise InputError(f"corpus={corpus.name} is Pythia's order, which model={model.name} was not trained in")
+    if type(corpus) in FAMILIES:
+        raise InputError(f"corpus={corpus.name} is another run's order, which model={model.name} was not trained in")
     refuse_unused(
         "corpus", corpus, ORDER_KEYS, f"model={model.name} draws its own order and controls. It needs model=hf"
     )
@@ -231,8 +253,9 @@ def _trained_run(path: str, chosen: dict[str, Any], corpus: CorpusConfig, cache:
         documents = indexable_text(text := _tokenized(corpus, cache, run.tokenizer))
         about = {"corpus": {"source": documents.digest, "path": corpus.path}}
         return replace(run, documents=documents, text=text, why_no_order=why_not, provenance=run.provenance | about)
-    if isinstance(corpus, PileCorpusConfig):
-        run = with_pythia_schedule(with_pile(saved_model(path, cache, tokenizer=corpus.tokenizer, **chosen), corpus))
+    assert isinstance(corpus, OrderedCorpusConfig)
+    if family := FAMILIES.get(type(corpus)):
+        run = with_pythia_schedule(family(saved_model(path, cache, tokenizer=corpus.tokenizer, **chosen), corpus))
     else:
         assert isinstance(corpus, TokenCorpusConfig)
         given = {key: getattr(corpus, key) for key in ("order", "batch_size", "held_out", "tokenizer")}

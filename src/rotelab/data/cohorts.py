@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rotelab.data.order import Order, cohort_of
-from rotelab.data.shuffle import priority, shuffled
+from rotelab.data.order import Ids, Order, cohort_of
+from rotelab.data.shuffle import drawn_from, priority, shuffled
 from rotelab.errors import require
 from rotelab.settings.sampler import CohortsConfig
 
 
 def sample_cohorts(
-    order: Order, steps: Sequence[int], sampler: CohortsConfig, seed: int, held_out: np.ndarray | None = None
+    order: Order, steps: Sequence[int], sampler: CohortsConfig, seed: int, held_out: Ids | None = None
 ) -> pd.DataFrame:
     """Draws the sample. Columns: sequence, cohort, batch, exposures.
 
@@ -32,7 +32,7 @@ def sample_cohorts(
     if not len(pool) and sampler.held_out > sampler.rows:
         last = _spread(order, optimizer_steps[cohort == np.nanmax(cohort)], sampler.held_out, sampler.batches, seed)
         trained = pd.concat([trained, last]).drop_duplicates("sequence")
-    controls = pd.DataFrame({"sequence": shuffled(pool, seed, "held out")[: sampler.held_out], "exposures": 0})
+    controls = pd.DataFrame({"sequence": drawn_from(pool, sampler.held_out, seed, "held out"), "exposures": 0})
     return label_cohorts(pd.concat([trained, controls]), steps)
 
 

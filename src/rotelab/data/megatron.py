@@ -3,22 +3,21 @@
 import glob
 import re
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from rotelab.data.documents import DocumentSource
-from rotelab.data.sequences import Sequences, SequenceSource
+from rotelab.data.sequences import SequenceSource
+from rotelab.data.spans import Read, Span, SpanSource, read_file, read_spans
 from rotelab.errors import InputError, require
 from rotelab.storage.cache import digest, file_stamp
 
 HEADER = struct.Struct("<9sQBQQ")
 DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 LENGTH = np.dtype("<i4")
-
-Read = Callable[[str, int, int], bytes]  # (file, first byte, byte after the last)
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Layout:
     def sequence_bytes(self) -> int:
         return self.shape[1] * self.dtype.itemsize
 
-    def spans(self, first: int, count: int = 1) -> Iterator[tuple[str, int, int]]:
+    def spans(self, first: int, count: int = 1) -> Iterator[Span]:
         """Finds the bytes of adjacent sequences. Offsets are Python integers, since they overflow 32 bits."""
         start, stop = int(first) * self.sequence_bytes, (int(first) + int(count)) * self.sequence_bytes
         for name, size in self.shards.items():
@@ -43,27 +42,11 @@ class Layout:
 
     def read(self, read: Read, first: int, count: int = 1) -> np.ndarray:
         """Reads adjacent sequences, as [count, length]."""
-        content = b"".join(read(*span) for span in self.spans(first, count))
-        return np.frombuffer(content, self.dtype).reshape(count, self.shape[1])
+        return read_spans(read, self.spans(first, count), self.dtype).reshape(count, self.shape[1])
 
-
-@dataclass(frozen=True)
-class MegatronSource:
-    """Local sequences of one length."""
-
-    layout: Layout
-    digest: str
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.layout.shape
-
-    def take(self, ids: np.ndarray) -> Sequences:
-        """Reads the sequences with these numbers."""
-        tokens = np.empty((len(ids), self.shape[1]), self.layout.dtype)
-        for at, sequence in enumerate(ids):
-            tokens[at] = self.layout.read(_read_file, sequence)
-        return Sequences.from_array(tokens)
+    def source(self, content: str) -> SpanSource:
+        """Returns the sequences as a source with the digest `content`."""
+        return SpanSource(self.shape, self.dtype, content, lambda ids: (list(self.spans(first)) for first in ids))
 
 
 def open_megatron(path: Path, length: int | None = None) -> SequenceSource:
@@ -72,22 +55,38 @@ def open_megatron(path: Path, length: int | None = None) -> SequenceSource:
     Sequences of one length are read as they are. Documents of unequal length give a `DocumentSource`, which
     is joined and cut if there is a `length`.
     """
+    lengths, stream, stamp = open_pair(path)
+    if lengths.min() == (longest := int(lengths.max())) and length in (None, longest):
+        return Layout((len(lengths), longest), stream.dtype, stream.shards).source(stamp)
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    documents = DocumentSource(lambda start, stop: stream.read(read_file, start, stop - start)[:, 0], offsets, stamp)
+    return documents if length is None else documents.packed(length)
+
+
+def open_pair(path: Path) -> tuple[np.ndarray, Layout, str]:
+    """Returns a local pair's lengths, its tokens laid out as sequences of one, and a digest."""
     index = _index_of(path)
     require(index.is_file(), f"{path} is not a file of token ids, and there is no {index.name}")
     files = sorted(file for file in index.parent.iterdir() if file.name.startswith(index.stem) and file.is_file())
     sizes = {str(file): file.stat().st_size for file in files}
-    count, dtype = read_header(str(index), sizes, _read_file)
+    count, dtype = read_header(str(index), sizes, read_file)
     lengths = np.memmap(index, LENGTH, "r", HEADER.size, (count,))
-    shortest, longest, total = int(lengths.min()), int(lengths.max()), int(lengths.sum(dtype=np.int64))
-    require(shortest >= 0 and total, f"{index} lists lengths of {shortest} to {longest} tokens")
-    stream = checked_layout(str(index), sizes, (total, 1), dtype)
+    stream = stream_layout(str(index), sizes, lengths, dtype)
     # These files can be too large to hash. Scores are keyed by the sequences' own content anyway.
-    stamp = digest([file_stamp(Path(name)) for name in (str(index), *stream.shards)])
-    if shortest == longest and length in (None, longest):
-        return MegatronSource(Layout((count, longest), dtype, stream.shards), stamp)
-    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    documents = DocumentSource(lambda start, stop: stream.read(_read_file, start, stop - start)[:, 0], offsets, stamp)
-    return documents if length is None else documents.packed(length)
+    return lengths, stream, digest([file_stamp(Path(name)) for name in (str(index), *stream.shards)])
+
+
+def stream_layout(index: str, sizes: Mapping[str, int], lengths: np.ndarray, dtype: np.dtype) -> Layout:
+    """Lays out all tokens as sequences of one, and checks that the .bin files hold just what the lengths add up to."""
+    shortest, total = int(lengths.min()), int(lengths.sum(dtype=np.int64))
+    if shortest < 0 or not total:
+        raise InputError(f"{index} lists lengths of {shortest} to {lengths.max()} tokens")
+    return checked_layout(index, sizes, (total, 1), dtype)
+
+
+def prefix_of(name: str) -> str:
+    """Returns a pair's prefix, given that or the name of one of its files."""
+    return re.sub(r"(-\d+-of-\d+)?\.(bin|idx)$", "", name)
 
 
 def has_index(path: Path) -> bool:
@@ -136,7 +135,7 @@ def read_layout(index: str, sizes: Mapping[str, int], read: Read, most_lengths: 
 
 def checked_layout(index: str, sizes: Mapping[str, int], shape: tuple[int, int], dtype: np.dtype) -> Layout:
     """Finds the .bin files of an .idx, and checks that they hold exactly `shape` ids."""
-    layout = Layout(shape, dtype, _shards(index.removesuffix(".idx"), sizes))
+    layout = Layout(shape, dtype, shards_of(index.removesuffix(".idx"), sizes))
     held, listed = sum(layout.shards.values()), shape[0] * layout.sequence_bytes
     require(held == listed, f"{index} lists {listed:,} bytes of tokens, but its .bin files hold {held:,}")
     return layout
@@ -144,7 +143,7 @@ def checked_layout(index: str, sizes: Mapping[str, int], shape: tuple[int, int],
 
 def _index_of(path: Path) -> Path:
     """Where the pair's .idx would be. Megatron-LM makes a folder named as the prefix, so the prefix comes first."""
-    index = path.parent / (re.sub(r"(-\d+-of-\d+)?\.(bin|idx)$", "", path.name) + ".idx")
+    index = path.parent / f"{prefix_of(path.name)}.idx"
     if index.is_file() or not path.is_dir():
         return index
     indexes = sorted(path.glob("*.idx"))
@@ -158,7 +157,8 @@ def _describes_another(index_map: Path, prefix: str) -> bool:
     return description != index_map and description.is_file() and prefix.encode() not in description.read_bytes()
 
 
-def _shards(prefix: str, sizes: Mapping[str, int]) -> dict[str, int]:
+def shards_of(prefix: str, sizes: Mapping[str, int]) -> dict[str, int]:
+    """Returns the size of a pair's .bin, or of each of its shards in order."""
     if (merged := f"{prefix}.bin") in sizes:
         return {merged: sizes[merged]}
     pattern = re.compile(re.escape(prefix) + r"-(\d+)-of-\d+\.bin")
@@ -166,9 +166,3 @@ def _shards(prefix: str, sizes: Mapping[str, int]) -> dict[str, int]:
     if not numbered:
         raise InputError(f"there is no {merged}, and no shard of it")
     return {name: sizes[name] for _, name in numbered}
-
-
-def _read_file(name: str, start: int, stop: int) -> bytes:
-    with Path(name).open("rb") as file:
-        file.seek(start)
-        return file.read(stop - start)

@@ -12,6 +12,7 @@ from rotelab.storage import hub
 from rotelab.storage.cache import Cache
 
 PYTHIA_ORDER = SequentialOrder(count=146_432_000, batch_size=1024)
+DOCUMENTS = "hf://datasets/EleutherAI/pythia_pile_idxmaps/pile_20B_tokenizer_text_document"
 PAPER_SAMPLE = "pietrolesci/pile-deduped-subset"
 PUBLISHED_OUTCOMES = {"sup_seq": "loglik", "acc_seq": "accuracy", "avg_rank": "rank", "entr_seq": "entropy"}
 

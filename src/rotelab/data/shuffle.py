@@ -4,6 +4,7 @@ So a bigger sample contains the smaller, and no version of NumPy can change eith
 """
 
 import numpy as np
+import pandas as pd
 import xxhash
 
 
@@ -19,3 +20,19 @@ def priority(ids: np.ndarray, seed: int, stream: str) -> np.ndarray:
 def shuffled(ids: np.ndarray, seed: int, stream: str) -> np.ndarray:
     """Returns the ids in a random order that the seed and `stream` fix."""
     return ids[np.argsort(priority(ids, seed, stream))]
+
+
+def distinct_draws(population: int, count: int, seed: int, stream: str) -> np.ndarray:
+    """Draws `count` distinct numbers below `population`, or all of them. A bigger draw begins with the smaller."""
+    count = tries = min(count, population)
+    while True:
+        drawn = pd.unique(priority(np.arange(tries := 2 * tries), seed, stream) % np.uint64(population))
+        if len(drawn) >= count:
+            return drawn[:count].astype(np.int64)
+
+
+def drawn_from(ids: np.ndarray | range, count: int, seed: int, stream: str) -> np.ndarray:
+    """Draws `count` of the ids, or all of them. A range is never listed, since it may hold a billion."""
+    if isinstance(ids, range):
+        return ids.start + distinct_draws(len(ids), count, seed, stream)
+    return shuffled(ids, seed, stream)[:count]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rotelab.data.order import Ids, pick
 from rotelab.data.sequences import SequenceSource
-from rotelab.data.shuffle import priority
+from rotelab.data.shuffle import distinct_draws, priority
 from rotelab.indexing.ngrams import NgramCounter
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.progress import progress
@@ -118,12 +118,3 @@ def sample_given(index: SuffixIndex, passages: np.ndarray) -> Windows:
     """Takes those of the passages that the index holds."""
     firsts = [places[0] for places in map(index.positions, passages) if len(places)]
     return windows_at(index, np.unique(firsts).astype(np.int64), passages.shape[1])
-
-
-def distinct_draws(population: int, count: int, seed: int, stream: str) -> np.ndarray:
-    """Draws `count` distinct numbers below `population`, or all of them. A bigger draw begins with the smaller."""
-    count = tries = min(count, population)
-    while True:
-        drawn = pd.unique(priority(np.arange(tries := 2 * tries), seed, stream) % np.uint64(population))
-        if len(drawn) >= count:
-            return drawn[:count].astype(np.int64)

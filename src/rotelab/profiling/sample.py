@@ -52,7 +52,8 @@ def draw_sample(run: TrainingRun, options: ProfileOptions) -> Sample:
     if run.sample:
         sample = _usable(_fixed_sample(run.sample, options.estimator_for(run)))
     else:
-        sample = _usable(Sample(table, run.sequences.take(table["sequence"].to_numpy())))
+        ids = table["sequence"].to_numpy()
+        sample = _usable(Sample(table.assign(**run.sequence_columns(ids)), run.sequences.take(ids)))
     return _with_validation(sample, run, options.sampler.held_out) if run.validation else sample
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+SEED = 1234
 STEPS = 143_000
 WARMUP = 1430
 PEAK_LR = {
@@ -38,7 +39,15 @@ class PythiaName:
 
     size: str
     deduped: bool
-    variant: str  # Such as -seed3 or -v0: another run, whose order is not the published one.
+    variant: str  # Such as -seed3 or -v0: another run.
+
+    @property
+    def order_seed(self) -> int | None:
+        """The seed of its order, or None if that is not documented."""
+        if not self.variant or self.variant.startswith("-weight-seed"):
+            return SEED
+        match = re.fullmatch(r"-seed([1-9])", self.variant)
+        return int(match[1]) if match and not self.deduped else None
 
 
 def parse_name(path: str) -> PythiaName | None:

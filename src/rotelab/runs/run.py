@@ -61,7 +61,7 @@ class TrainingRun:
     find_tokenizer: Callable[[], Tokenizer | None] = lambda: None  # Put off, as it may need a download.
     learning_rate: pd.Series | None = None  # By optimizer step.
 
-    held_out: np.ndarray | None = None  # Sequences set aside before training. None: those that it left over serve.
+    held_out: Ids | None = None  # Sequences set aside before training. None: those that it left over serve.
     validation: TextCorpusConfig | None = None  # Text from outside the order, for a second estimate.
     default_control: str = "auto"
     separator: int | None = None  # An id that ends a document within a sequence.
@@ -74,6 +74,7 @@ class TrainingRun:
     documents: Indexable | None = None  # The text that the sequences are, for a model that read it in its own way.
     text: TokenizedCorpus | None = None  # Those documents by name.
     published_prompts: dict[int, Path] = field(default_factory=dict)  # Carlini et al.'s files, by length.
+    sequence_columns: Callable[[np.ndarray], dict[str, np.ndarray]] = lambda _: {}  # Such as each one's source.
     check_peer: Callable[[str], object] = lambda _: None  # Refuses a model that did not have this order.
 
     # For the record.

@@ -91,7 +91,8 @@ def _require_file_order(
         )
     if maps := index_maps_beside(path) if path else []:
         raise InputError(
-            f"{maps[0].name} lies beside {path}, so Megatron shuffled it: give the order with corpus.order=. {say_so}"
+            f"{maps[0].name} lies beside {path}, so Megatron shuffled it: use corpus=megatron, which reads that order. "
+            f"{say_so}"
         )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from rotelab.errors import require, require_at_least
+from rotelab.errors import require, require_at_least, require_choice
 from rotelab.settings.trainer import MAX_EXPOSURES
 from rotelab.settings.unused import refuse_unused
 
@@ -112,3 +112,65 @@ class PileCorpusConfig(OrderedCorpusConfig):
     """None: whichever the model was trained on."""
     paper_sample: bool = False
     """Take Lesci et al.'s published sequences, validation ones included, and draw no sample."""
+    never_trained: bool | None = None
+    """Take controls from the end of the standard Pile's order, which training never reached. None: with model.seed."""
+
+
+@dataclass
+class PretrainingCorpusConfig(OrderedCorpusConfig):
+    """A corpus whose order is rebuilt by its trainer's rule. A sequence's number is its position in that order."""
+
+    seed: int | None = None
+    """The trainer's seed for its data."""
+    length: int | None = None
+    """The trainer's own sequence length."""
+    flavor: str | None = None
+    """Which trainer it was."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least("corpus.length", self.length, 2)
+        require(0 <= (self.seed or 0) < 1 << 32, f"corpus.seed must be from 0 to 2^32 - 1, not {self.seed}")
+
+
+@dataclass
+class MegatronCorpusConfig(PretrainingCorpusConfig):
+    """A Megatron-LM or GPT-NeoX run. `path` is the prefix of its .bin and .idx: local, a URL, or hf://datasets/..."""
+
+    samples: int | None = None
+    """The sequences that training asked for: its optimizer steps times `batch_size`."""
+    split: Any = None
+    """The trainer's shares of documents for training, validation and test, as in [969,30,1]. None: all train."""
+    maps: str | None = None
+    """A folder of the index maps that training saved, or the start of their names."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.path or self.maps, "corpus=megatron needs corpus.path=, the prefix of the .bin and .idx files")
+        require(self.batch_size, "corpus=megatron needs corpus.batch_size=, the sequences in one optimizer step")
+        require_at_least("corpus.samples", self.samples, self.batch_size or 0)
+        require_choice("corpus.flavor", self.flavor or "megatron", ("megatron", "neox"))
+
+
+@dataclass
+class OlmoCorpusConfig(PretrainingCorpusConfig):
+    """An OLMo run. `path` is a folder or URL that holds the listed files, in place of their own server."""
+
+    config: str | None = None
+    """The run's own YAML or config.json. It gives the keys that are not set."""
+    paths: Any = None
+    """The token files in the trainer's order: a list, or a file with a path or `label,path` on each line."""
+    dtype: str | None = None
+    """The type of their ids. None: the config's, or else uint32."""
+    group: int | None = None
+    """OLMo-core's max_target_sequence_length over `length`: the neighbouring sequences that it shuffles as one."""
+    instance_filter: bool | None = None
+    """Whether training silenced sequences in which 1 to 13 tokens repeat 32 times running."""
+    epoch_steps: int | None = None
+    """The optimizer steps in an epoch, from the run's log. The files' sizes must give the same."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.config or self.paths, "corpus=olmo needs corpus.config=, the run's own file, or corpus.paths=")
+        require_choice("corpus.flavor", self.flavor or "olmo", ("olmo", "olmo-core"))
+        require_at_least("corpus.group", self.group, 1)

@@ -85,14 +85,21 @@ class PythiaConfig(ReleasedConfig):
 
     size: str = "70m"
     deduped: bool = False
+    seed: int | None = None
+    """One of PolyPythias' runs, 1 to 9, or 1234 for the original."""
 
     def __post_init__(self) -> None:
         self.size = self.size.lower()
         require_choice("model.size", self.size, PYTHIA_SIZES)
+        if self.seed is not None:
+            require_choice("model.seed", self.seed, (*range(1, 10), 1234))
+            require(not self.deduped, "model.seed needs model.deduped=false: PolyPythias are of the standard Pile")
+            require_choice("with model.seed, model.size", self.size, PYTHIA_SIZES[: 5 if self.seed < 10 else None])
 
     @property
     def path(self) -> str:
-        return f"EleutherAI/pythia-{self.size}{'-deduped' if self.deduped else ''}"
+        variant = "" if self.seed in (None, 1234) else f"-seed{self.seed}"
+        return f"EleutherAI/pythia-{self.size}{'-deduped' if self.deduped else ''}{variant}"
 
 
 @dataclass

@@ -25,6 +25,8 @@ GROUP_SCHEMAS = (
     corpus.HubCorpusConfig,
     corpus.TokenCorpusConfig,
     corpus.PileCorpusConfig,
+    corpus.MegatronCorpusConfig,
+    corpus.OlmoCorpusConfig,
     sampler.CohortsConfig,
     sampler.WindowsConfig,
     sampler.CustomSamplerConfig,

@@ -15,6 +15,7 @@ TIMEOUT = 30  # Seconds without an answer.
 RETRIES = 3  # After a timeout or a server's error.
 QUOTA_WAITS = 12  # Other jobs at the same address may use up the next window too.
 QUOTA_WINDOW = 300  # Seconds.
+HUB = "the Hugging Face Hub"
 
 Answer = TypeVar("Answer")
 
@@ -25,7 +26,7 @@ def branches(repo: str, cache: Cache) -> dict[str, str]:
     def ask() -> dict[str, str]:
         return {ref["name"]: ref["targetCommit"] for ref in _api(f"models/{repo}/refs")[0]["branches"]}
 
-    return _latest(f"the revisions of {repo}", ["branches", repo], ask, cache)
+    return latest(f"the revisions of {repo}", ["branches", repo], ask, cache)
 
 
 def model_listing(repo: str, revision: str, commit: str | None, cache: Cache) -> dict[str, Any]:
@@ -40,23 +41,24 @@ def model_listing(repo: str, revision: str, commit: str | None, cache: Cache) ->
     key = ["model", repo, revision]
     if is_offline() and cache.recall("revisions", key) is None and (copy := _downloaded_listing(repo, revision)):
         return copy
-    return _latest(wanted, key, ask, cache)
+    return latest(wanted, key, ask, cache)
 
 
 def dataset_listing(repo: str, revision: str | None, cache: Cache) -> dict[str, Any]:
     """Returns a data set's `commit`, and its `files`."""
     route = f"datasets/{repo}/revision/{quote(revision, safe='')}" if revision else f"datasets/{repo}"
-    return _latest(f"the data set {repo}", ["dataset", repo, revision], lambda: _listing(route), cache)
+    return latest(f"the data set {repo}", ["dataset", repo, revision], lambda: _listing(route), cache)
 
 
-def dataset_sizes(repo: str, commit: str, cache: Cache) -> dict[str, int]:
-    """Returns the size in bytes of each file at the top of a data set."""
+def dataset_sizes(repo: str, commit: str, cache: Cache, folder: str = "") -> dict[str, int]:
+    """Returns the size in bytes of each file at the top of a data set, or in one of its folders."""
+    inside = [folder] if folder else []
 
     def ask() -> dict[str, int]:
-        entries = (entry for page in _api(f"datasets/{repo}/tree/{commit}") for entry in page)
-        return {entry["path"]: entry["size"] for entry in entries if entry["type"] == "file"}
+        pages = _api("/".join([f"datasets/{repo}/tree/{commit}", *map(quote, inside)]))
+        return {entry["path"]: entry["size"] for page in pages for entry in page if entry["type"] == "file"}
 
-    return _lasting(f"the files of {repo}", ["sizes", repo, commit], ask, cache)
+    return _lasting(f"the files of {repo}", ["sizes", repo, commit, *inside], ask, cache)
 
 
 def download(repo: str, name: str, commit: str, folder: Path | None, kind: str = "model") -> Path:
@@ -87,7 +89,7 @@ def require_online(wanted: str) -> None:
 
 
 @contextmanager
-def hub_errors(wanted: str) -> Iterator[None]:
+def hub_errors(wanted: str, server: str = HUB) -> Iterator[None]:
     """Turns any failure into an error that names what was wanted."""
     # The client's exceptions have no common base, and its HTTP library differs between versions.
     try:
@@ -96,7 +98,7 @@ def hub_errors(wanted: str) -> Iterator[None]:
         raise
     except Exception as error:
         reason = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"could not get {wanted} from the Hugging Face Hub: {reason[:300]}") from error
+        raise InputError(f"could not get {wanted} from {server}: {reason[:300]}") from error
 
 
 def patiently(request: Callable[[], Answer]) -> Answer:
@@ -114,7 +116,7 @@ def patiently(request: Callable[[], Answer]) -> Answer:
             )
             if status == 429 and (waits := waits + 1) <= QUOTA_WAITS:
                 seconds = _seconds_to_renewal(response, waits)
-                logging.getLogger(__name__).warning("The Hub's quota of requests is used up: waiting %d s.", seconds)
+                logging.getLogger(__name__).warning("The server's quota of requests is used up: waiting %d s.", seconds)
                 time.sleep(seconds)
             elif is_passing and (retries := retries + 1) <= RETRIES:
                 time.sleep(retries - 1)
@@ -171,8 +173,8 @@ def _downloaded_listing(repo: str, revision: str) -> dict[str, Any] | None:
     return None
 
 
-def _latest(wanted: str, key: list[Any], ask: Callable[[], Any], cache: Cache) -> Any:
-    """An answer that can change: asked for each time, and kept for when the Hub cannot be asked."""
+def latest(wanted: str, key: list[Any], ask: Callable[[], Any], cache: Cache) -> Any:
+    """Returns an answer that can change: asked for each time, and kept for when no server can be asked."""
     stored = cache.recall("revisions", key)
     if stored is not None and is_offline():
         return stored

@@ -1,0 +1,5 @@
+defaults:
+  - /MegatronCorpusSchema@_here_
+  - _self_
+
+name: megatron

@@ -1,0 +1,5 @@
+defaults:
+  - /OlmoCorpusSchema@_here_
+  - _self_
+
+name: olmo
