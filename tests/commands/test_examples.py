@@ -7,11 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import spearmanr
 from support import GOLDEN, save_run, tiny_model
 
 import rotelab
 from rotelab.data.tokenizer import Tokenizer
+from rotelab.profiling import retraining
 from rotelab.profiling.example_tokens import token_gains
+from rotelab.profiling.twins import train_twins
 from rotelab.report.passages import Passage, marked_pieces
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.tracking import _report_without_passages
@@ -145,3 +148,28 @@ def test_passages_stay_text_survive_loading_and_stay_out_of_wandb(tmp_path, monk
     assert "A caption." in page
     assert "secret" not in page
     assert "<span" not in page
+
+
+def test_shards_fill_the_cache_for_all_examples_and_the_profile_then_loads_no_model(toy, monkeypatch):
+    line = [*toy.settings, "sampler.rows=9", "sampler.held_out=30", "estimator.draws=0", "examples.all=true"]
+    for shard in (0, 1):
+        toy.run("score", *line, "shards=2", f"shard={shard}")
+    monkeypatch.delattr("rotelab.scoring.loading.load_model")
+    done = toy.run("profile", *line)
+    assert (len(done.table("examples")), done.metrics["work/rows_scored"]) == (320, 0)
+
+
+def test_validate_holds_examples_to_the_twin(toy, monkeypatch):
+    trained = []
+    monkeypatch.setattr(retraining, "train_twins", lambda *given: trained.append(train_twins(*given)) or trained[0])
+    line = ["sampler.rows=15", "sampler.held_out=40", "estimator.draws=0", "repeats=1", "replica=false"]
+    (row,) = toy.run("validate", *toy.settings, *line).table("example_validation").itertuples()
+    pair = trained[0].pair
+    run, twin = (scores - scores.loc[pair.controls].mean() for scores in (pair.run, pair.twin))
+    slots = pair.slots[["sequence", "cohort"]].to_numpy(int).tolist()
+    effects = [run.at[number, step] - run.at[number, step - 10] for number, step in slots]
+    truths = [run.at[number, step] - twin.at[number, step] for number, step in slots]
+    assert row.rank_correlation == pytest.approx(spearmanr(effects, truths).statistic)
+    wins = [(run.at[number, step] > run.loc[pair.controls, step]).mean() for number, step in slots]
+    assert row.auc_loss == pytest.approx(np.mean(wins))
+    assert row.false_alarms < 0.2

@@ -107,7 +107,7 @@ def test_a_control_marks_only_what_it_gives_too_and_counts_give_kinds(scanned, t
 def test_masked_tokens_are_in_no_span(scanned, tmp_path):
     _, documents, scan, folder = scanned
     span = scan().spans.query("tokens > 30").iloc[0]
-    ids = documents[int(span["document"].rpartition("#")[2]) - 1]
+    ids = documents[int(span["document"].removeprefix("sequence "))]
     labels = [token if at >= span["start"] + 5 else -100 for at, token in enumerate(ids)]
     (tmp_path / "masked.jsonl").write_text(json.dumps({"input_ids": ids, "labels": labels}))
     masked = rotelab.scan(folder / "model", {"name": "tokens", "path": tmp_path / "masked.jsonl"}, tmp_path, suffix=10)
@@ -139,6 +139,9 @@ def test_the_command_names_files_and_records_and_a_control_may_have_another_toke
     assert "&lt;the&gt;" in (done.out / "report.html").read_text()
     assert "question" not in json.dumps(done.summary)
     assert done.summary["quoting"] == ["spans"]
+    listed = rotelab.scan(lab.folder / "model", ["no", text], lab.cache, suffix=20)
+    assert listed.spans[["document", "text"]].to_numpy().tolist() == [["texts#2", text[1:]]]
+    assert listed.metrics["work/rows_tried"] == 1
     none = lab.run(
         *line[:2], f"corpus.path={texts}/a.jsonl", "corpus.max_documents=1", "suffix=9", "model=hf", "corpus=files"
     )

@@ -1,5 +1,7 @@
 """What `profile` and `estimate` say of single sequences: examples, their tokens, groups and membership."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from rotelab.profiling.all_sequences import require_rankable, score_all
@@ -8,6 +10,7 @@ from rotelab.profiling.examples import Scores, rank_examples, with_lengths
 from rotelab.profiling.groups import break_down, number_groups, panel_labels, read_labels
 from rotelab.profiling.membership import readable_tokenizer, sample_membership
 from rotelab.profiling.options import ProfileOptions
+from rotelab.profiling.panel import ScoredPanel
 from rotelab.profiling.profile import Profile
 from rotelab.profiling.sample import choose_sample
 from rotelab.report.examples import describe_breakdown, describe_examples, describe_tokens
@@ -50,30 +53,32 @@ def checked_labels(run: TrainingRun, options: ProfileOptions, config: ExamplesCo
 
 def examples_of_profile(
     profile: Profile, options: ProfileOptions, config: ExamplesConfig, labels: pd.Series | None
-) -> Result:
-    """Ranks a profile's sequences, shows the top ones' tokens, and measures membership in its sample."""
+) -> tuple[Result, ScoredPanel]:
+    """Ranks a profile's sequences, shows the top ones' tokens, and measures membership in its sample.
+
+    Also returns the profile's panel, with any unequal lengths, and with the work that `config.all` added.
+    """
     run, sample, estimate = profile.run, profile.sample, profile.analysis.estimate
-    panel, computed = with_lengths(profile.scored.panel, sample), profile.scored.computed
-    scores, work = Scores.of(panel, estimate), Result(tables={"panel": panel})
+    scored = replace(profile.scored, panel=with_lengths(profile.scored.panel, sample))
+    scores = Scores.of(scored.panel, estimate)
     membership = sample_membership(run, sample, scores)
     if config.all:
-        sample, scored = score_all(run, sample, options)
-        scores = Scores.of(with_lengths(scored.panel, sample), estimate, is_estimated=False)
-        computed += scored.computed
-        work.metrics = {"work/rows_scored": computed, "work/forward_seconds": profile.scored.seconds + scored.seconds}
+        sample, more = score_all(run, sample, options, run.steps)
+        scores = Scores.of(with_lengths(more.panel, sample), estimate, is_estimated=False)
+        scored = replace(scored, computed=scored.computed + more.computed, seconds=scored.seconds + more.seconds)
     if config.by and labels is None:
         labels = panel_labels(scores.table, config.by)
     examples = rank_examples(scores)
 
     may_load = run.checkpoints if config.tokens else []
-    if config.tokens is None and computed:  # Shading must not cost a cached job a model, or any job a download.
+    if config.tokens is None and scored.computed:  # Shading must not cost a cached job a model, or any job a download.
         may_load = [checkpoint for checkpoint in run.checkpoints if not checkpoint.download_bytes()]
     described = describe_examples(examples, config.shown)
     if config.shown and config.tokens is not False:
         tokens = token_gains(run, sample, examples.table.head(config.shown), may_load, options.scoring.batch_size)
         described += describe_tokens(examples, tokens, readable_tokenizer(run))
     described += _broken_down(scores, labels)
-    return described + (describe_membership(membership, examples) if membership else Result()) + work
+    return described + (describe_membership(membership, examples) if membership else Result()), scored
 
 
 def _broken_down(scores: Scores, labels: pd.Series | None) -> Result:

@@ -9,6 +9,7 @@ from rotelab.api.calls import prepared_run, settings_record
 from rotelab.api.examples import checked_labels, examples_of_profile
 from rotelab.errors import InputError, require, require_at_least
 from rotelab.plugins import import_target
+from rotelab.profiling.all_sequences import require_rankable, score_all
 from rotelab.profiling.influence import influence_of
 from rotelab.profiling.membership import readable_tokenizer
 from rotelab.profiling.options import ProfileOptions
@@ -72,16 +73,17 @@ def profile(
     examples = group_settings("profile", "examples", examples)
     labels = checked_labels(run, options, examples)
     found = profile_run(run, options, on_step)
+    single, scored = examples_of_profile(found, options, examples, labels)
     if not isinstance(examples.labels, str | Path | None):  # The settings cannot hold a table.
         examples = replace(examples, labels="a table given in Python")
     return (
         describe_panel(found.analysis)
         + describe_exposures(found.repeated, found.exposures)
         + describe_overlap(found.overlap, found.analysis.diagnosis)
-        + describe_scores(found.scored.panel)
+        + single
+        + describe_scores(scored.panel)
         + describe_run(found.run)
-        + describe_scoring(found.scored)
-        + examples_of_profile(found, options, examples, labels)
+        + describe_scoring(scored)
         + settings_record("profile", run, **vars(options), examples=examples)
     )
 
@@ -136,9 +138,18 @@ def validate(
     )
 
 
-def score_steps(run: TrainingRun, options: ProfileOptions, steps: list[int], on_step: Observer | None = None) -> Result:
-    """Scores a profile's sample at some of its steps, into the cache."""
+def score_steps(
+    run: TrainingRun,
+    options: ProfileOptions,
+    steps: list[int],
+    on_step: Observer | None = None,
+    *,
+    ranks_all: bool = False,
+) -> Result:
+    """Scores a profile's sample at some steps, into the cache, and with `ranks_all` what `examples.all` needs."""
     sample = draw_sample(run, options)
+    if ranks_all:
+        require_rankable(run, sample.table, options)
     run = train(run, on_step)
     scored = score_panel(run, sample, options, steps)
     readable_tokenizer(run)  # Converting it imports torch, which the profile that follows must not need.
@@ -146,6 +157,8 @@ def score_steps(run: TrainingRun, options: ProfileOptions, steps: list[int], on_
         f"The panel has {len(scored.panel):,} scores at {len(steps)} of {len(run.steps)} checkpoints. "
         f"This job computed {scored.computed:,}, and found the rest in the cache."
     )
+    if ranks_all:
+        finding += f" For examples.all it computed {score_all(run, sample, options, steps)[1].computed:,} more."
     return Result(findings=[finding]) + describe_scores(scored.panel) + describe_run(run) + describe_scoring(scored)
 
 

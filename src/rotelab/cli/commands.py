@@ -71,7 +71,8 @@ def score(config: configs.ScoreConfig, job: "Job") -> "Result":
     from rotelab.api.profiles import score_steps
 
     run, options = _run_and_options(config, job)
-    return score_steps(run, options, config.share_of(run.steps), job.tracking.log_update)
+    steps = config.share_of(run.steps)
+    return score_steps(run, options, steps, job.tracking.log_update, ranks_all=config.examples.all)
 
 
 def plan(config: configs.PlanConfig, job: "Job") -> "Result":
@@ -101,7 +102,8 @@ def extract(config: configs.ExtractConfig, job: "Job") -> "Result":
 def scan(config: configs.ScanConfig, job: "Job") -> "Result":
     """Finds the spans of documents that a model gives back."""
     settings = {field.name: getattr(config, field.name) for field in fields(ScanSettings)}
-    return rotelab.scan(_run(config, job, steps=getattr(config.model, "steps", None) or "final"), **settings)
+    steps = "final" if getattr(config.model, "steps", None) is None else None
+    return rotelab.scan(_run(config, job, steps=steps), **settings)
 
 
 def study(config: configs.StudyConfig, job: "Job") -> "Result":

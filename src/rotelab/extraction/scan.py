@@ -43,7 +43,7 @@ def scan_run(run: TrainingRun, settings: ScanSettings) -> Scan:
     if settings.control != "none":
         control = replace(saved_model(settings.control, run.cache, FINAL), accelerator=run.accelerator)
     index = open_index(settings.index, run.tokenizer)[0] if settings.index else None
-    documents = text_documents(run.text) if run.text else token_documents(run.sequences, "sequences")
+    documents = text_documents(run.text) if run.text else token_documents(run.sequences)
     require(
         documents.lengths.max(initial=0) > settings.suffix,
         f"the longest document has {documents.lengths.max(initial=0)} tokens, which leaves no prompt before a span of "

@@ -28,11 +28,11 @@ def text_documents(text: TokenizedCorpus) -> Documents:
     return Documents(text.document_names(), lengths, lambda number: Sequences.from_array(text.document(number)[None]))
 
 
-def token_documents(source: SequenceSource, name: str) -> Documents:
-    """Returns each of a source's sequences as a document, named `name#record` with records from 1."""
+def token_documents(source: SequenceSource) -> Documents:
+    """Returns each of a source's sequences as a document, named by its number."""
     _require_room(count := source.shape[0])
     lengths = np.concatenate([block.lengths for block in blocks_of(source)])
-    return Documents([f"{name}#{n + 1}" for n in range(count)], lengths, lambda n: source.take(np.array([n])))
+    return Documents([f"sequence {n}" for n in range(count)], lengths, lambda n: source.take(np.array([n])))
 
 
 def _require_room(count: int) -> None:

@@ -1,5 +1,7 @@
 """Scores every trained sequence at the only three checkpoints that its test needs: base, first and last."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -33,8 +35,10 @@ def require_rankable(run: TrainingRun, chosen: pd.DataFrame, options: ProfileOpt
     require_memory(count * size, f"ranking all {count:,} trained sequences", "raise sampler.rows instead")
 
 
-def score_all(run: TrainingRun, sample: Sample, options: ProfileOptions) -> tuple[Sample, ScoredPanel]:
-    """Returns all trained sequences with the sample's controls, and their sparse panel."""
+def score_all(
+    run: TrainingRun, sample: Sample, options: ProfileOptions, chosen: Sequence[int]
+) -> tuple[Sample, ScoredPanel]:
+    """Returns all trained sequences with the sample's controls, and their sparse panel at the `chosen` steps."""
     steps = np.asarray(run.steps)
     trained = label_sequences(run.known_order(), run.steps, np.unique(run.seen_by(run.steps[-1])))
     sequences = run.sequences.take(trained["sequence"].to_numpy())
@@ -49,14 +53,16 @@ def score_all(run: TrainingRun, sample: Sample, options: ProfileOptions) -> tupl
     rows: dict[int | None, np.ndarray] = {
         step: np.flatnonzero(is_control | (first == at) | (first == at + 1) | (step == steps[-1]))
         for at, step in enumerate(run.steps)
+        if step in chosen
     }
+    checkpoints = [checkpoint for checkpoint in run.checkpoints if checkpoint.step in rows]
     scored = score_checkpoints(
         run.loader,
-        run.checkpoints,
+        checkpoints,
         everything.sequences,
         run.sequences.digest,
         options.scoring,
         lambda at: rows[at.step],
     )
-    panel = lay_out(table, run.steps, list(rows.values()), scored.tables)
+    panel = lay_out(table, sorted(chosen), list(rows.values()), scored.tables)
     return everything, ScoredPanel(panel, computed=scored.computed, seconds=scored.seconds)

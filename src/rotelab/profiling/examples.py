@@ -76,6 +76,7 @@ class Examples:
     direction: str | None
     final_step: float
     controls: int
+    has_random_controls: bool  # Validation sequences come from outside the order, and so are not.
 
     @property
     def auc(self) -> float:
@@ -103,4 +104,6 @@ def rank_examples(scores: Scores) -> Examples:
         table = table.astype({"cohort": "int64"})
     order = np.lexsort((-(table["z"] if scores.direction else table["z"].abs()), table["p_value"]))
     table = table.iloc[order][[*FIRST_COLUMNS, *table.columns.drop(FIRST_COLUMNS)]].reset_index(drop=True)
-    return Examples(table, scores.outcome, scores.direction, panel.steps[last_compared(panel)], int(panel.sizes[-1]))
+    is_random = not np.any(scores.table.get("validation", False))
+    final_step = panel.steps[last_compared(panel)]
+    return Examples(table, scores.outcome, scores.direction, final_step, int(panel.sizes[-1]), is_random)

@@ -32,6 +32,11 @@ def describe_examples(examples: Examples, shown: int) -> Result:
     needed = int(np.ceil(len(table) / (examples.controls + 1) / LISTED_AT))
     if not listed and needed > 1:
         finding += f" With {examples.controls:,} controls, a list of fewer than {needed:,} could not reach that rate."
+    if not examples.has_random_controls:
+        finding += (
+            " That rate holds only if the validation sequences are like the trained ones. "
+            "estimator.control=not_yet_treated gives controls that are."
+        )
     caption = (
         f"The effect is a sequence's change in {examples.outcome} since its base minus the controls' mean change, "
         "at its first checkpoint and at the last. z is that change beside the noise of controls like it, and the "

@@ -23,8 +23,9 @@ def describe_scan(scan: Scan, shown: int) -> Result:
     tokens, extractable = int(documents["tokens"].sum()), int(documents["extractable_tokens"].sum())
     metrics = {"documents": len(documents), "tokens": tokens, "extractable_tokens": extractable, "spans": len(spans)}
     metrics |= {"documents_with_spans": len(ranked), "work/rows_tried": scan.computed}
+    model = run.name if run.last_step is None else f"At step {run.last_step:,}, {run.name}"
     headline = (
-        f"{run.name} gives back {extractable:,} of {tokens:,} tokens ({extractable / tokens:.1%}) word for word, in "
+        f"{model} gives back {extractable:,} of {tokens:,} tokens ({extractable / tokens:.1%}) word for word, in "
         f"{_count(len(spans), 'span')} of at least {scan.suffix} tokens, from {len(ranked):,} of "
         f"{_count(len(documents), 'document')}."
     )
@@ -58,8 +59,9 @@ def _findings(scan: Scan, ranked: pd.DataFrame) -> list[str]:
         )
     if "control" in spans:
         findings.append(
-            f"The control, {scan.models[1].name}, gives most of {_count(spans['control'].sum(), 'span')} too, and "
-            f"{spans['control_tokens'].sum():,} of the tokens. If it never saw this text, those show no memorisation."
+            f"The control, {scan.models[1].name}, gives {spans['control_tokens'].sum():,} of those tokens too, which "
+            f"marks {_count(spans['control'].sum(), 'span')}. What a model gives without having seen it shows no "
+            "memorisation."
         )
     else:
         findings.append(

@@ -130,6 +130,10 @@ class ValidateConfig(ProfileConfig):
 class InfluenceConfig(SolverConfig, ProfileConfig):
     """The settings of `influence`."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        refuse_unused("examples", self.examples, vars(self.examples), "influence ranks the swapped sequences")
+
     @property
     def solver(self) -> SolverConfig:
         return SolverConfig(**{field.name: getattr(self, field.name) for field in fields(SolverConfig)})
