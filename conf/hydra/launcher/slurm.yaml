@@ -4,6 +4,7 @@ defaults:
 
 gpus_per_node: 1
 cpus_per_task: 4
+# Weights are held once, as stored, so this is enough for Pythia 12B even with no GPU. `rotelab plan` gives a model's own.
 mem_gb: 32
 timeout_min: 240
 array_parallelism: 64

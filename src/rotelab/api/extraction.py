@@ -50,7 +50,7 @@ def extract(
     config = ExtractionConfig(
         **{name: group_settings("extract", name, given) for name, given in groups.items()}, **settings
     )
-    run = prepared_run("extract", run, cache, seed)
+    run = prepared_run("extract", run, cache, seed).on_devices(config.scoring)
     require(not run.validation, "corpus.validation would be ignored: give tokenised sequences as corpus.held_out")
     require(not run.sample or run.scores is not None, "corpus.paper_sample would be ignored: it is a profile's sample")
     return describe_extracted(extract_run(run, config, on_step)) + settings_record("extract", run, **vars(config))

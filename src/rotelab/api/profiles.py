@@ -72,7 +72,7 @@ def profile(
     options = profile_options("profile", run, sampler, estimator, scoring, outcomes)
     examples = group_settings("profile", "examples", examples)
     labels = checked_labels(run, options, examples)
-    found = profile_run(run, options, on_step)
+    found = profile_run(run.on_devices(options.scoring), options, on_step)
     single, scored = examples_of_profile(found, options, examples, labels)
     if not isinstance(examples.labels, str | Path | None):  # The settings cannot hold a table.
         examples = replace(examples, labels="a table given in Python")
@@ -127,6 +127,7 @@ def validate(
     pages = command_pages("validate", {"model": _model_of(run)})
     repeats = repeats or pages[-1].get("repeats", ValidateConfig.repeats)
     options = profile_options("validate", run, sampler, estimator, scoring, outcomes)
+    run = run.on_devices(options.scoring)
     found = validate_run(run, options, range(repeats) if repeat is None else [repeat], replica)
     first = describe_run(found.first.run) + describe_scoring(found.first.scored)
     checked = ["A twin with no swaps equals its run bit for bit, at every checkpoint."] if found.replica_checked else []

@@ -67,6 +67,7 @@ def open_run(
     *,
     steps: Any = None,
     skip: Any = None,
+    stage: str | None = None,
     tokenizer: str | Path | None = None,
     dtype: str | None = None,
     length: int | None = None,
@@ -88,6 +89,7 @@ def open_run(
         base: The model that training began from, as step 0: a folder or a Hub id.
         steps: The checkpoints to use: a step, a list, "FIRST:LAST:EVERY" or "final". None: all.
         skip: The checkpoints to leave out.
+        stage: Which checkpoints, where their names begin with a stage such as "stage2".
         tokenizer: A folder or Hub id, for checkpoints that have none.
         dtype: The type of bare ids in a file with no header.
         length: Cuts a stream of ids into sequences of this length.
@@ -107,6 +109,7 @@ def open_run(
     )
     store, form = Cache.at(cache), TokenFormat(dtype, length, padding, keep_end)
     chosen = {"steps": steps, "skip": skip, "base": base and str(base), "tokenizer": tokenizer and str(tokenizer)}
+    chosen |= {"stage": stage} if stage else {}
     if not isinstance(checkpoints, Mapping) and is_recorded(folder := Path(checkpoints).expanduser()):
         require(order is None and batch_size is None, f"{folder} holds its own order, so give no order or batch size")
         run = recorded_run(folder, store, sequences, held_out, form, **chosen)
@@ -197,6 +200,7 @@ def run_from_settings(
             "steps": model.steps if steps is None else steps,
             "skip": model.skip,
             "base": getattr(model, "base", None),
+            "stage": getattr(model, "stage", None),
         }
         if getattr(model, "seed", None) and isinstance(corpus, PileCorpusConfig) and corpus.never_trained is None:
             corpus = replace(corpus, never_trained=True)  # So that the original has the controls of the other seeds.

@@ -48,6 +48,11 @@ COMMANDS = {
             "-m model=pythia shards=16 'shard=range(16)' hydra/launcher=slurm",
         ),
     ),
+    "audit": Entry(
+        commands.AuditConfig,
+        "Check that a series of checkpoints are what their names say, without scoring them",
+        ("model.path=my-run", "model=pythia model.size=160m"),
+    ),
     "extract": Entry(
         commands.ExtractConfig,
         "Find how much of a corpus a model gives back, and what decides it",

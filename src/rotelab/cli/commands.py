@@ -22,7 +22,8 @@ def _run(config: configs.TrainConfig, job: "Job", **options: Any) -> "TrainingRu
 
     groups = config.model, config.corpus, config.trainer, config.seeds
     usual = group_settings(config.command, "trainer")
-    return run_from_settings(*groups, job.cache, usual, recorded=getattr(config, "run", None), **options)
+    run = run_from_settings(*groups, job.cache, usual, recorded=getattr(config, "run", None), **options)
+    return run.on_devices(config.scoring) if hasattr(config, "scoring") else run
 
 
 def _groups(config: configs.ProfileConfig) -> dict[str, Any]:
@@ -73,6 +74,13 @@ def score(config: configs.ScoreConfig, job: "Job") -> "Result":
     run, options = _run_and_options(config, job)
     steps = config.share_of(run.steps)
     return score_steps(run, options, steps, job.tracking.log_update, ranks_all=config.examples.all)
+
+
+def audit(config: configs.AuditConfig, job: "Job") -> "Result":
+    from rotelab.api.auditing import audit_checkpoints
+
+    chosen = {key: getattr(config.model, key, None) for key in ("steps", "skip", "base", "stage")}
+    return audit_checkpoints(config.run or getattr(config.model, "path", ""), job.cache, **chosen)
 
 
 def plan(config: configs.PlanConfig, job: "Job") -> "Result":

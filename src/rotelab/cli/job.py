@@ -17,6 +17,7 @@ from rotelab.cli.catalog import COMMANDS
 from rotelab.cli.failures import exit_with, explain
 from rotelab.errors import require
 from rotelab.storage.cache import Cache
+from rotelab.storage.device_locks import share_devices
 from rotelab.storage.folders import claim_results, flatten
 from rotelab.storage.inputs import input_digests
 from rotelab.storage.sweeps import sweep_group, was_finished
@@ -52,6 +53,7 @@ def run_job(config: DictConfig) -> None:
             exit_with(error)  # Here, or Hydra would first add a line of its own.
     if launcher != "basic":
         import_module("rotelab.progress").hide_progress()
+        share_devices(Cache.at(config.cache))
     folder = Path(hydra.runtime.output_dir)
     try:
         return _run(config, folder, sweep_group(folder.parent))

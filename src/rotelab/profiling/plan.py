@@ -63,7 +63,8 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
     shape = model_config(untrained) if untrained else config_from(run.checkpoints[-1].config())
     # Sequences of unequal length cost what their mean does.
     typical = round(np.mean(getattr(run.sequences, "lengths", length)))
-    cost, sequences = scoring_cost(shape, max(typical, 2), run.accelerator), len(sample) + validation
+    stored = max((checkpoint.weight_bytes() for checkpoint in run.checkpoints), default=None)
+    cost, sequences = scoring_cost(shape, max(typical, 2), run.accelerator, stored), len(sample) + validation
     to_fetch = getattr(run.sequences, "download_bytes", lambda _: 0)
     read = sample["sequence"].to_numpy()
     if options.needs_ngrams:

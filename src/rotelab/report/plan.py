@@ -1,9 +1,13 @@
 """A plan in sentences."""
 
+import math
+
 from rich.filesize import decimal
 
 from rotelab.profiling.plan import Plan, SampleSize
 from rotelab.report.result import Result
+
+SPARE = 1.15
 
 
 def describe_plan(plan: Plan) -> Result:
@@ -25,7 +29,8 @@ def describe_plan(plan: Plan) -> Result:
         f"Forward passes: {plan.passes:,} of {plan.length:,} tokens, for {plan.sequences:,} sequences at "
         f"{plan.checkpoints} checkpoints. Scores already in the cache are counted too.",
         f"Designs: {designs}.",
-        f"Memory: about {decimal(plan.memory_bytes)}.",
+        f"Memory: about {decimal(plan.memory_bytes)}, of which {decimal(cost.memory_bytes)} is the model and its work "
+        f"on the {cost.device}. On SLURM, hydra.launcher.mem_gb={math.ceil(SPARE * plan.memory_bytes / 2**30)} is enough.",
         f"Time: about {_duration(plan.scoring_seconds)} of scoring in float32 on this machine's {cost.device}.",
     ]
     if plan.training_seconds:

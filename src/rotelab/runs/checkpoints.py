@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rotelab.errors import InputError, require
+from rotelab.runs.step_names import end_of_stage_before, how_to_convert, native_steps, passed_over, steps_of_stage
 from rotelab.scoring.weight_files import ADAPTER_CONFIG, MODEL_CONFIG, adapter_sets, checkpoint_files, weight_sets
 from rotelab.storage import hub
 from rotelab.storage.cache import Cache, digest, file_stamp, read_json
-from rotelab.storage.limits import require_disk, require_memory
-
-_STEP = re.compile(r"(?:stage1-)?(?:step|checkpoint)[-_]?(\d+)(?:-tokens\w+)?")
+from rotelab.storage.limits import require_disk
 
 
 class Checkpoint(Protocol):
@@ -49,6 +48,9 @@ class Checkpoint(Protocol):
     def download_bytes(self) -> int:
         """Returns the size of its own files that are not on this machine yet."""
 
+    def weight_bytes(self) -> int:
+        """Returns the size of the weights that get loaded, as they are stored."""
+
     def fetch(self, scratch: Path) -> Path:
         """Returns a folder for `from_pretrained`. A step that has to be downloaded goes under `scratch`."""
 
@@ -76,10 +78,12 @@ class LocalCheckpoint:
     def download_bytes(self) -> int:
         return 0
 
-    def fetch(self, scratch: Path) -> Path:
+    def weight_bytes(self) -> int:
         folder = Path(self.origin)
-        _require_loadable(self, {name: (folder / name).stat().st_size for name in _local_files(folder)})
-        return folder
+        return _weight_bytes({name: (folder / name).stat().st_size for name in _local_files(folder)}, self.base)
+
+    def fetch(self, scratch: Path) -> Path:
+        return Path(self.origin)
 
 
 @dataclass(frozen=True)
@@ -107,8 +111,10 @@ class HubCheckpoint:
     def download_bytes(self) -> int:
         return 0 if self._users_copy() else sum(size or 0 for size in self.files.values())
 
+    def weight_bytes(self) -> int:
+        return _weight_bytes(self.files, self.base)
+
     def fetch(self, scratch: Path) -> Path:
-        _require_loadable(self, self.files)
         if folder := self._users_copy():
             return folder
         if not self.is_kept:
@@ -126,12 +132,9 @@ class HubCheckpoint:
         return hub.download(self.repo, name, self.origin, folder)
 
 
-def _require_loadable(checkpoint: Checkpoint, sizes: Mapping[str, int | None]) -> None:
-    """The config is read only for a large model, since it may have to be downloaded."""
+def _weight_bytes(sizes: Mapping[str, int | None], base: Checkpoint | None) -> int:
     stored_bytes = sum(sizes[name] or 0 for files in (weight_sets(sizes) or adapter_sets(sizes))[:1] for name in files)
-    config = checkpoint.config() if stored_bytes > 1 << 28 else {}
-    half = (config.get("dtype") or config.get("torch_dtype")) in ("float16", "bfloat16")
-    require_memory(stored_bytes * (1 + half), f"loading {checkpoint.name} in float32", "choose a smaller model")
+    return stored_bytes + (base.weight_bytes() if base else 0)
 
 
 def is_folder(path: str, key: str = "model.path") -> bool:
@@ -146,10 +149,12 @@ class CheckpointSource:
     """The revisions of a Hub repository, or the subfolders of a folder, that are named for a step.
 
     `base` is the folder or Hub id of the model that training began from. Adapters name their own, which it replaces.
+    `stage` chooses among names such as stage2-step1000.
     """
 
-    def __init__(self, path: str, cache: Cache, base: str | None = None) -> None:
-        self.path, self.cache, self.base = path, cache, base
+    def __init__(self, path: str, cache: Cache, base: str | None = None, stage: str | None = None) -> None:
+        self.path, self.cache, self.base, self.stage = path, cache, base, stage
+        self._names: list[str] = []
         self.folder = Path(path).expanduser() if is_folder(path) else None
         self._commits: dict[str, str] = {}
         self._bases: dict[tuple[str, str | None], LocalCheckpoint | HubCheckpoint] = {}
@@ -157,26 +162,23 @@ class CheckpointSource:
     def steps(self) -> dict[int, str]:
         """Returns the name of each step, in order."""
         if self.folder:
-            names = [child.name for child in self.folder.iterdir() if not child.is_file()]
+            self._names = [child.name for child in self.folder.iterdir() if not child.is_file()]
         else:
             self._commits = self._commits or hub.branches(self.path, self.cache)
-            names = list(self._commits)
-        steps: dict[int, str] = {}
-        for name in sorted(names):
-            if match := _STEP.fullmatch(name):
-                step = int(match[1])
-                require(
-                    step not in steps,
-                    f"{self.path} has two checkpoints of step {step}: {steps.get(step)}, {name}",
-                )
-                steps[step] = name
-        return dict(sorted(steps.items()))
+            self._names = list(self._commits)
+        return steps_of_stage(self.path, self._names, self.stage) or native_steps(self.path, self._names)
+
+    def passed_over(self, steps: Mapping[int, str]) -> list[str]:
+        """Returns notes on what looks like a checkpoint, and is not among the `steps` that were listed."""
+        return passed_over(self.path, set(self._names) - set(steps.values()))
 
     def checkpoints(self, names: Mapping[int, str]) -> list[Checkpoint]:
         """Returns these steps' checkpoints. Refuses, before any weights are downloaded, if one lacks them."""
         with ThreadPoolExecutor(8) as pool:
             listed = list(pool.map(self._listed, names, names.values()))
         broken = [step for step, checkpoint in zip(names, listed, strict=True) if checkpoint is None]
+        if broken and (advice := how_to_convert(names[broken[0]])):
+            raise InputError(f"{names[broken[0]]} of {self.path} is in its trainer's own format. {advice}")
         if broken:
             raise InputError(
                 f"weights or config.json are missing from {', '.join(names[step] for step in broken)} "
@@ -192,10 +194,15 @@ class CheckpointSource:
         return self._with_base(checkpoint)
 
     def base_checkpoint(self) -> Checkpoint | None:
-        """Returns the model that training began from, as step 0: `base`, or else the one that the adapters name."""
+        """Returns the model that training began from, as step 0.
+
+        It is `base`, or else the end of the stage before, or else the one that the adapters name.
+        """
         if self.base:
             return replace(self._base(self.base, None), step=0)
         steps = self.steps()
+        if before := end_of_stage_before(self.path, self._names, next(iter(steps.values()), "")):
+            return self.checkpoints({0: before})[0]
         candidates = (self._listed(step, name) for step, name in steps.items())
         first = next(filter(None, candidates), None) if steps else self._listed(None, "." if self.folder else "main")
         return replace(self._base_of(first), step=0) if first and ADAPTER_CONFIG in _files_of(first) else None

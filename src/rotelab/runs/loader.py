@@ -1,19 +1,16 @@
 """Goes through a run's checkpoints: one in use, the next on its way, and each audited as it arrives."""
 
-import shutil
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import BaseFileLock, Timeout
+import numpy as np
 
 from rotelab.errors import InputError, NonFinite
 from rotelab.runs.audit import Audited, audit_weights
 from rotelab.runs.checkpoints import Checkpoint, how_to_skip, require_unchanged
+from rotelab.runs.claims import Claims, claim_one
 from rotelab.scoring.fingerprint import FINGERPRINT_VERSION, Fingerprint
 from rotelab.scoring.weight_files import CAUSAL
 from rotelab.storage.cache import Cache
@@ -24,17 +21,20 @@ Loaded = tuple[Any, Fingerprint]  # A model on its device.
 
 
 @dataclass(frozen=True)
-class _Claim:
-    """A fetched checkpoint that no other job is working on."""
+class _Use:
+    """What a model is loaded for."""
 
-    checkpoint: Checkpoint
-    lock: BaseFileLock
-    scratch: Path
-    folder: Path
+    kind: str = CAUSAL
+    lean: bool = True  # It is only run through a `Backbone`, so its weights may stay as they are stored.
+    is_run: bool = True  # Otherwise it stays off the device.
 
-    def release(self) -> None:
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        self.lock.release()
+
+class UnusableCheckpoint(InputError):
+    """One checkpoint's own files are at fault. `fault` says how, without the advice."""
+
+    def __init__(self, fault: str, advice: str | None = None) -> None:
+        super().__init__(f"{fault}. {advice}" if advice else fault)
+        self.fault = fault
 
 
 class CheckpointLoader:
@@ -46,8 +46,12 @@ class CheckpointLoader:
 
     def __init__(self, checkpoints: Sequence[Checkpoint], cache: Cache, accelerator: str) -> None:
         self.checkpoints, self.cache, self.accelerator = list(checkpoints), cache, accelerator
+        self.share = 0, 1  # Of each checkpoint's sequences, a worker may take only the k-th of n parts.
         self._fingerprints: dict[str, Fingerprint] = {}
-        self._bases: dict[str, Loaded] = {}
+        self._bases: dict[tuple[str, _Use], Loaded] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_bases": {}}
 
     @property
     def steps(self) -> list[int]:
@@ -68,17 +72,31 @@ class CheckpointLoader:
         audit_weights(known)
         return known
 
+    def device_groups(self, checkpoint: Checkpoint) -> list[list[Any]]:
+        """Returns the groups of devices that can each hold the checkpoint. One that fits none is refused."""
+        from rotelab.scoring.devices import device_groups
+
+        return device_groups(self.accelerator, checkpoint.weight_bytes(), checkpoint.name)
+
+    def has_workers(self, checkpoints: Sequence[Checkpoint]) -> bool:
+        """Says whether there are checkpoints, and devices for several copies of them."""
+        return bool(checkpoints) and len(self.device_groups(checkpoints[-1])) > 1
+
+    def own_share(self, ids: np.ndarray) -> np.ndarray:
+        """Returns those of these sequences that are this worker's to measure."""
+        return ids[ids % self.share[1] == self.share[0]]
+
     def load(self, checkpoint: Checkpoint, kind: str = CAUSAL) -> Any:
         """Returns one checkpoint's model on the device, in float32, as the transformers class `kind`."""
-        claim = self._claim([checkpoint], lambda _: True)
-        assert claim
-        try:
-            return self._load(claim, kind)[0]
-        finally:
-            claim.release()
+        self.device_groups(checkpoint)
+        return self._fetch_and_load(checkpoint, _Use(kind, lean=False))[0]
 
-    def visit(self, checkpoints: Sequence[Checkpoint], wanted: Wanted, work: Work) -> None:
-        """Calls `work` with the model of each checkpoint that is still `wanted` once no other job has it."""
+    def identify(self, checkpoint: Checkpoint) -> Fingerprint:
+        """Returns a checkpoint's fingerprint, and loads it to check it if no job has."""
+        return self.fingerprint(checkpoint) or self._fetch_and_load(checkpoint, _Use(is_run=False))[1]
+
+    def claims(self, checkpoints: Sequence[Checkpoint], wanted: Wanted) -> Claims:
+        """Starts to fetch the checkpoints that are `wanted`, unless the audit or their size already refuses them."""
 
         def needed(checkpoint: Checkpoint) -> bool:
             fingerprint = self.fingerprint(checkpoint)
@@ -88,77 +106,67 @@ class CheckpointLoader:
             require_unchanged(checkpoint)
         self.audited()
         queue = [checkpoint for checkpoint in checkpoints if needed(checkpoint)]
-        coming = _in_background(lambda: self._claim(queue, needed))
-        try:
-            while claim := coming.result():
-                coming = _in_background(lambda: self._claim(queue, needed))
+        if queue:
+            self.device_groups(max(queue, key=lambda checkpoint: checkpoint.weight_bytes()))
+        return Claims(queue, needed, self.cache)
+
+    def visit(self, checkpoints: Sequence[Checkpoint], wanted: Wanted, work: Work) -> None:
+        """Calls `work` with the model of each checkpoint that is still `wanted` once no other job has it."""
+        with self.claims(checkpoints, wanted) as claims:
+            while claim := claims.take():
                 try:
-                    self._use(claim, work)
+                    self.use(claim.checkpoint, claim.folder, claim.scratch, work)
                 finally:
                     claim.release()
-        except BaseException:
-            queue.clear()
-            coming.add_done_callback(_release)
-            raise
         self.audited()
 
-    def _claim(self, queue: list[Checkpoint], needed: Callable[[Checkpoint], bool]) -> _Claim | None:
-        """Prefers a checkpoint that is free, so that two jobs share the work and neither waits."""
-        while pending := list(queue):
-            for checkpoint in pending:
-                lock = self.cache.lock("downloads", checkpoint.identity)
-                with suppress(Timeout):
-                    lock.acquire(timeout=0.05)
-                    break
-            else:
-                continue
-            try:
-                queue[:] = [other for other in queue if other is not checkpoint]
-                if needed(checkpoint):
-                    scratch = self.cache.path("downloads", checkpoint.identity)
-                    return _Claim(checkpoint, lock, scratch, checkpoint.fetch(scratch))
-            except BaseException:
-                lock.release()
-                raise
-            lock.release()
-        return None
-
-    def _use(self, claim: _Claim, work: Work) -> None:
-        model, fingerprint = self._load(claim, CAUSAL)
+    def use(self, checkpoint: Checkpoint, folder: Path, scratch: Path, work: Work) -> None:
+        """Loads and audits a checkpoint that was fetched into `folder`, and calls `work` with it."""
+        model, fingerprint = self._load(checkpoint, folder, scratch, _Use())
         self.audited()
         try:
-            work(claim.checkpoint, fingerprint, model)
+            work(checkpoint, fingerprint, model)
         except InputError as error:
-            raise self._named(claim.checkpoint, error, can_skip=isinstance(error, NonFinite)) from error
+            raise self._named(checkpoint, error, can_skip=isinstance(error, NonFinite)) from error
 
-    def _load(self, claim: _Claim, kind: str) -> Loaded:
+    def _fetch_and_load(self, checkpoint: Checkpoint, use: _Use) -> Loaded:
+        claim = claim_one([checkpoint], lambda _: True, self.cache)
+        assert claim
+        try:
+            return self._load(checkpoint, claim.folder, claim.scratch, use)
+        finally:
+            claim.release()
+
+    def _load(self, checkpoint: Checkpoint, folder: Path, scratch: Path, use: _Use) -> Loaded:
         from rotelab.scoring.adapters import load_adapter
 
-        checkpoint = claim.checkpoint
         if checkpoint.base is None:
-            return self._load_whole(checkpoint, lambda: claim.folder, kind)
+            return self._load_whole(checkpoint, lambda: folder, use)
         base = checkpoint.base
-        loaded_base = self._load_whole(base, lambda: base.fetch(claim.scratch), kind)
+        loaded_base = self._load_whole(base, lambda: base.fetch(scratch), use)
         try:
-            return self._remember(checkpoint, *load_adapter(claim.folder, *loaded_base))
+            return self._remember(checkpoint, *load_adapter(folder, *loaded_base))
         except InputError as error:
             raise self._named(checkpoint, error, can_skip=True) from error
 
-    def _load_whole(self, checkpoint: Checkpoint, fetch: Callable[[], Path], kind: str) -> Loaded:
-        from rotelab.scoring.loading import device_for, load_model, take_fingerprint
+    def _load_whole(self, checkpoint: Checkpoint, fetch: Callable[[], Path], use: _Use) -> Loaded:
+        from rotelab.scoring.devices import place
+        from rotelab.scoring.loading import load_model, take_fingerprint
 
-        if checkpoint.identity in self._bases:
-            return self._bases[checkpoint.identity]
+        if (checkpoint.identity, use) in self._bases:
+            return self._bases[checkpoint.identity, use]
         is_base = any(other.base and other.base.identity == checkpoint.identity for other in self.checkpoints)
-        device, folder = device_for(self.accelerator), fetch()
+        folder = fetch()
         try:
-            model = load_model(folder, kind)
+            model = load_model(folder, use.kind, use.lean)
             fingerprint = self.fingerprint(checkpoint) or take_fingerprint(model)
         except InputError as error:
             raise self._named(checkpoint, error, can_skip=not is_base) from error
-        loaded = self._remember(checkpoint, model.to(device), fingerprint)
+        loaded = self._remember(checkpoint, model, fingerprint)
+        if use.is_run:
+            place(model, self.device_groups(checkpoint)[0])
         if is_base:
-            self._bases[checkpoint.identity] = loaded
+            self._bases[checkpoint.identity, use] = loaded
         return loaded
 
     def _remember(self, checkpoint: Checkpoint, model: Any, fingerprint: Fingerprint) -> Loaded:
@@ -167,29 +175,9 @@ class CheckpointLoader:
         return model, fingerprint
 
     def _named(self, checkpoint: Checkpoint, error: InputError, can_skip: bool) -> InputError:
-        if can_skip and len(self.checkpoints) > 1:
-            return InputError(f"{checkpoint.name}: {error}. {how_to_skip([checkpoint.step])}")
-        return InputError(f"{checkpoint.name}: {error}")
+        advice = how_to_skip([checkpoint.step]) if can_skip and len(self.checkpoints) > 1 else None
+        return UnusableCheckpoint(f"{checkpoint.name}: {error}", advice)
 
 
 def _weights_key(checkpoint: Checkpoint) -> list[Any]:
     return [FINGERPRINT_VERSION, checkpoint.identity]
-
-
-def _in_background(task: Callable[[], _Claim | None]) -> Future[_Claim | None]:
-    """A daemon thread, since an executor's would hold up a job that is told to stop until its download ends."""
-    future: Future[_Claim | None] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(task())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
-
-
-def _release(future: Future[_Claim | None]) -> None:
-    if not future.exception() and (claim := future.result()):
-        claim.release()

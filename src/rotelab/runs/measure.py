@@ -12,6 +12,7 @@ from rotelab.outcomes import SCORER_VERSION, OutcomeLike
 from rotelab.progress import Advance, progress
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.loader import CheckpointLoader
+from rotelab.runs.workers import fill_on_workers
 from rotelab.scoring.fingerprint import Fingerprint
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.storage.score_cache import ScoreCache
@@ -54,7 +55,8 @@ class Measurement:
     def missing(self, checkpoint: Checkpoint) -> np.ndarray:
         """Returns the numbers of the chosen sequences whose values are not cached."""
         chosen, fingerprint = self.chosen(checkpoint), self.loader.fingerprint(checkpoint)
-        return chosen[self.cache(fingerprint).missing(self.sequences.keys[chosen])] if fingerprint else chosen
+        missing = chosen[self.cache(fingerprint).missing(self.sequences.keys[chosen])] if fingerprint else chosen
+        return self.loader.own_share(missing)
 
     def tokens_left(self, checkpoint: Checkpoint) -> int:
         """Returns the size of the missing sequences."""
@@ -110,6 +112,9 @@ def take_measurements(
     def tokens_left(checkpoint: Checkpoint) -> int:
         return sum(measurement.tokens_left(checkpoint) for measurement in measurements)
 
+    def is_wanted(checkpoint: Checkpoint, _: Fingerprint) -> bool:
+        return tokens_left(checkpoint) > 0
+
     def work(checkpoint: Checkpoint, fingerprint: Fingerprint, model: Any) -> None:
         for measurement in measurements:
             measurement.fill(checkpoint, fingerprint, model, advance)
@@ -117,7 +122,10 @@ def take_measurements(
     left = [(checkpoint, tokens_left(checkpoint)) for checkpoint in checkpoints]
     undone = [checkpoint for checkpoint, tokens in left if tokens or not loader.fingerprint(checkpoint)]
     with progress(description, sum(tokens for _, tokens in left)) as advance:
-        loader.visit(undone, lambda checkpoint, _: tokens_left(checkpoint) > 0, work)
+        if loader.has_workers(undone):
+            fill_on_workers(loader, measurements, undone, is_wanted, advance)
+        else:
+            loader.visit(undone, is_wanted, work)
 
 
 def scores(

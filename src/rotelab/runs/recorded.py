@@ -80,7 +80,7 @@ def _from_log(run: TrainingRun, folder: Path, scores: pd.DataFrame | None) -> tu
         sequences=sequences,
         order=order,
         held_out=None if leaked.all() else np.unique(held_ids[~leaked]),
-        notes=[OTHER_COPIES, *notes],
+        notes=[*run.notes, OTHER_COPIES, *notes],
         provenance=run.provenance
         | {"corpus": {"source": sequences.digest, "length": sequences.shape[1]}, "order": {"from": "a recorder"}},
     )

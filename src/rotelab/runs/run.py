@@ -20,6 +20,7 @@ from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.settings.corpus import TextCorpusConfig
+from rotelab.settings.scoring import ScoringConfig
 from rotelab.settings.seeds import SeedsConfig
 from rotelab.storage.cache import Cache
 from rotelab.training.spec import TrainingSpec
@@ -136,6 +137,10 @@ class TrainingRun:
     def index_of_seen(self, step: int | None) -> SuffixIndex:
         """Indexes what the checkpoint of `step` had been trained on, so that a count is a number of exposures."""
         return indexable_sequences(self.sequences, self.seen_by(step), self.separator).cached(self.cache)
+
+    def on_devices(self, scoring: ScoringConfig) -> "TrainingRun":
+        """The same run, to be scored on `scoring.devices`."""
+        return self if scoring.devices is None else replace(self, accelerator=scoring.accelerator(self.accelerator))
 
     def at(self, steps: Sequence[int]) -> "TrainingRun":
         """The same run with only these of its checkpoints."""

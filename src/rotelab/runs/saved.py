@@ -33,15 +33,16 @@ def saved_model(
     skip: Any = None,
     base: str | None = None,
     tokenizer: str | None = None,
+    stage: str | None = None,
 ) -> TrainingRun:
     """A run that has only checkpoints and a tokenizer so far. `with_sequences` adds what it was trained on."""
     if isinstance(checkpoints, Mapping):
         require(steps is None and skip is None, "checkpoints already names its steps, so leave steps and skip out")
-        path, chosen = None, named_checkpoints(checkpoints, cache, base)
+        path, chosen, notes = None, named_checkpoints(checkpoints, cache, base), list[str]()
         name = str(checkpoints[max(checkpoints)])
     else:
         name = path = str(checkpoints)
-        chosen = choose_checkpoints(path, cache, steps, skip, base)
+        chosen, notes = choose_checkpoints(path, cache, steps, skip, base, stage)
     audit_shapes(chosen)
     return TrainingRun(
         name=name,
@@ -50,6 +51,7 @@ def saved_model(
         checkpoints=chosen,
         cache=cache,
         find_tokenizer=partial(model_tokenizer, path, chosen, tokenizer, cache),
+        notes=notes,
         provenance={"model": name},
     )
 
@@ -78,7 +80,7 @@ def with_sequences(
         order=settled.order,
         why_no_order=settled.why_not,
         learning_rate=trainer.learning_rate() if trainer else None,
-        notes=[OTHER_COPIES] if settled.order else [],
+        notes=[*run.notes, OTHER_COPIES] if settled.order else run.notes,
         provenance=run.provenance
         | {"corpus": {"source": opened.digest, "length": opened.source.shape[1]}, "order": settled.provenance},
     )

@@ -19,20 +19,22 @@ FINAL = "final"
 
 
 def choose_checkpoints(
-    path: str, cache: Cache, steps: Any = None, skip: Any = None, base: str | None = None
-) -> list[Checkpoint]:
-    """The checkpoints of a folder or a Hub repository that `steps` and `skip` name, with any `base` as step 0.
+    path: str, cache: Cache, steps: Any = None, skip: Any = None, base: str | None = None, stage: str | None = None
+) -> tuple[list[Checkpoint], list[str]]:
+    """Returns the checkpoints of a folder or a Hub repository that the arguments name, and notes on those passed over.
 
-    `steps="final"` gives the released model or the folder's own weights, and otherwise the last step.
+    Any `base` is step 0. `steps="final"` gives the released model or the folder's own weights, and otherwise, or
+    with a `stage`, the last step.
     """
     steps, skip = (list(given) if isinstance(given, np.ndarray | range) else given for given in (steps, skip))
-    source = CheckpointSource(path, cache, base)
-    if steps == FINAL and (not source.folder or _holds_a_model(source.folder)):
-        return [source.released()]
+    source = CheckpointSource(path, cache, base, stage)
+    if steps == FINAL and not stage and (not source.folder or _holds_a_model(source.folder)):
+        return [source.released()], []
     names = source.steps()
     if not names and steps is None and source.folder and _holds_a_model(source.folder):
-        return [source.released()]
-    require(names, f"{path} has no checkpoints named step{{N}} or checkpoint-{{N}}")
+        return [source.released()], source.passed_over(names)
+    notes = source.passed_over(names)
+    require(names, " ".join([f"{path} has no checkpoints named step{{N}} or checkpoint-{{N}}.", *notes]).rstrip("."))
     require(not (base and 0 in names), f"{path} has a step 0 of its own, so leave model.base out")
     start = None if 0 in names else source.base_checkpoint()
     available = [0, *names] if start else list(names)
@@ -52,7 +54,7 @@ def choose_checkpoints(
     absent = [step for step in wanted if step not in available]
     require(not absent, f"{path} has no {_some(absent)}. It has {_some(available)}")
     saved = source.checkpoints({step: names[step] for step in wanted if step in names})
-    return [start, *saved] if start and 0 in wanted else saved
+    return [start, *saved] if start and 0 in wanted else saved, notes
 
 
 def named_checkpoints(paths: Mapping[int, Any], cache: Cache, base: str | None = None) -> list[Checkpoint]:

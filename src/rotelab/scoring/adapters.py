@@ -62,7 +62,13 @@ def _writable_copy(base: Any, saved: dict[str, Tensor], config: dict[str, Any]) 
     """Shares each of the base's weights, but for those that loading this adapter could overwrite."""
     shapes = {tensor.shape for tensor in saved.values()}
     is_plain = config.get("peft_type") == "LORA" and config.get("init_lora_weights", True) in PLAIN_STARTS
-    return copy_modules(base, lambda weight: weight if is_plain and weight.shape not in shapes else weight.clone())
+    is_plain = is_plain and not config.get("trainable_token_indices")
+
+    def convert(weight: Tensor) -> Tensor:
+        # In float32, or what the adapter writes would be rounded to the precision that a large base is kept in.
+        return weight if is_plain and weight.shape not in shapes else weight.to(torch.float32, copy=True)
+
+    return copy_modules(base, convert)
 
 
 def _resize_embeddings(model: Any, saved: dict[str, Tensor]) -> None:

@@ -13,6 +13,7 @@ from rotelab.errors import InputError, NonFinite, require
 from rotelab.scoring.linear import HALF, FastLinear, precision_context
 from rotelab.scoring.rope import rope_switches
 from rotelab.scoring.view import float32_view, is_altered, unwrap
+from rotelab.scoring.widening import blocks_of, is_large, stored
 
 PROBE_TOKENS = 16
 LOWEST_LOGIT = -1e30  # A token barred by an infinite bias must add 0, not NaN, to the entropy.
@@ -37,7 +38,8 @@ class Backbone:
             f"{type(model).__name__} is not a causal language model: load it with AutoModelForCausalLM",
         )
         self.precision = precision
-        self.model = float32_view(model)
+        self.lean = is_large(sum(parameter.numel() for parameter in model.parameters()))
+        self.model = float32_view(model, self.lean)
         embeddings = self.model.get_input_embeddings().weight
         self.device: torch.device = embeddings.device
         self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
@@ -50,7 +52,7 @@ class Backbone:
         with precision_context("float32", self.device):
             centres, head, self.scale, self.cap = self._probe(_plain_head(self.model))
             self.head = None if head is None else self._fast_head(head, centres.pop(head))
-            _use_fast_linears(self.model, centres, precision)
+            _use_fast_linears(self.model, centres, precision, self.lean)
         self.width: int = self.logit_count if head is None else head.weight.shape[1]
         if head is not None:
             # The model's own forward runs, so whatever it does before the head is kept. The head only takes note.
@@ -106,12 +108,18 @@ class Backbone:
         return pairwise([start, *(switch + 1 for switch in self.switches if start <= switch < stop - 1), stop])
 
     def _fast_head(self, head: Any, centre: Tensor | None) -> FastLinear:
-        weight, bias = head.weight, head.bias
-        if self.cap is None:  # A soft cap would notice the shift.
-            weight = weight - weight.mean(dim=0)
-        if self.scale != 1:
-            weight, bias = weight * self.scale, None if bias is None else bias * self.scale
-        return FastLinear(weight, None if bias is None else bias.clamp(min=LOWEST_LOGIT), self.precision, centre)
+        weight, scale = stored(head.weight), self._scale
+        mean = None  # A soft cap would notice the shift.
+        if self.cap is None:
+            blocks = blocks_of(weight) if self.lean else [weight]
+            mean = torch.stack([block.float().sum(dim=0) for block in blocks]).sum(dim=0) / len(weight)
+
+        def adjust(rows: Tensor) -> Tensor:
+            rows = rows if mean is None else rows - mean
+            return rows if scale == 1 else rows * scale
+
+        bias = None if head.bias is None else (head.bias * scale).clamp(min=LOWEST_LOGIT)
+        return FastLinear(weight, bias, self.precision, centre, self.lean, adjust)
 
     def _probe(self, head: nn.Module | None) -> tuple[dict[nn.Module, Tensor | None], Any, float, float | None]:
         """Finds the linear layers that run, with their mean inputs; the head; and the scale and cap on its logits.
@@ -185,10 +193,10 @@ def _last_mlp(model: Any) -> nn.Module | None:
     return [module for name, module in inner if name.endswith(".mlp")][-1]
 
 
-def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], precision: str) -> None:
+def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], precision: str, lean: bool) -> None:
     def fast(layer: Any) -> FastLinear:
-        weight = layer.weight if isinstance(layer, nn.Linear) else layer.weight.T
-        return FastLinear(weight, layer.bias, precision, centres.pop(layer))
+        weight = layer.weight if isinstance(layer, nn.Linear) else stored(layer.weight).T
+        return FastLinear(weight, layer.bias, precision, centres.pop(layer), lean)
 
     if "base_layer" in model._modules:  # An adapter reads its layers' weights, so they stay in place.
         if (layer := model.get_submodule("base_layer")) in centres:
@@ -198,7 +206,7 @@ def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], preci
         if (child := model._modules[name]) in centres:
             model._modules[name] = fast(child)
         elif child is not None:
-            _use_fast_linears(child, centres, precision)
+            _use_fast_linears(child, centres, precision, lean)
 
 
 def _note_in(noted: list[Tensor]) -> Callable[[Tensor], Tensor]:

@@ -17,6 +17,7 @@ from rotelab.scoring.batching import batch_tokens, tile_positions
 from rotelab.scoring.linear import precision_context
 from rotelab.scoring.loading import count_parameters, device_for, quieten_transformers
 from rotelab.scoring.scores import score_batches
+from rotelab.scoring.widening import is_large
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Cost:
     parameters: int
     non_embedding: int
     seconds_a_row: float
-    memory_bytes: int
+    memory_bytes: int  # On the device.
     device: str
 
 
@@ -39,8 +40,8 @@ def config_from(settings: dict[str, Any]) -> Any:
 
 
 @quieten_transformers()
-def scoring_cost(config: Any, length: int, accelerator: str) -> Cost:
-    """Estimates the time and memory that scoring sequences of this length takes."""
+def scoring_cost(config: Any, length: int, accelerator: str, stored_bytes: int | None = None) -> Cost:
+    """Estimates the time and memory that scoring sequences of this length takes. `stored_bytes` is the files' size."""
     device = device_for(accelerator)
     with torch.device("meta"):
         parameters, non_embedding = count_parameters(AutoModelForCausalLM.from_config(config))
@@ -56,11 +57,13 @@ def scoring_cost(config: Any, length: int, accelerator: str) -> Cost:
             backbone.hidden(backbone.tensor(ids[:, :-1])).sum().item()
 
     whole = _seconds(lambda: list(score_batches(backbone, Sequences.from_array(ids), None)))
-    # A CPU holds each weight twice, once packed for its kernel. Activations are some 30 vectors a token.
-    floats = parameters * (2 if device.type == "cpu" else 1) + 30 * ids.size * backbone.width
-    floats += 2 * tile_positions(backbone) * backbone.logit_count
+    # A CPU holds a small model's weights twice, once packed for its kernel. Activations are some 30 vectors a token.
+    weights = (
+        (stored_bytes or 4 * parameters) if is_large(parameters) else parameters * (8 if device.type == "cpu" else 4)
+    )
+    floats = 30 * ids.size * backbone.width + 3 * tile_positions(backbone) * backbone.logit_count
     seconds = (whole + (layers - 1) * _seconds(body)) / count
-    return Cost(parameters, non_embedding, seconds, 4 * floats, device.type)
+    return Cost(parameters, non_embedding, seconds, weights + 4 * floats, device.type)
 
 
 def _seconds(work: Callable[[], object]) -> float:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from rotelab.scoring.widening import blocks_of, product_by_blocks, stored
+
 HALF = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 # Packing a weight for oneDNN copies it, and gains a few per cent a product, so a short job is faster without.
 CALLS_BEFORE_PACKING = 8
@@ -69,30 +71,58 @@ class FastLinear(nn.Module):
 
     In half precision, a fixed `centre` is taken from the inputs and its product joins the bias, which
     stays in float32. That is exact in real arithmetic, and spends no bits on what all inputs share.
+
+    `adjust` changes the weight's rows, in float32. A `lean` layer keeps no copy of its weight, and converts it
+    anew in each pass, a block at a time.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, precision: str, centre: Tensor | None) -> None:
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        precision: str,
+        centre: Tensor | None,
+        lean: bool = False,
+        adjust: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
         super().__init__()
-        self.dtype = HALF.get(precision, torch.float32)
+        weight = stored(weight).detach()
+        self.dtype, self.adjust = HALF.get(precision, torch.float32), adjust
         self.centre = centre if precision in HALF else None
         if self.centre is not None:
-            shared = torch.cat([(block * self.centre).sum(dim=1) for block in weight.split(4096)])
+            blocks = (adjust(block.float()) if adjust else block.float() for block in blocks_of(weight))
+            shared = torch.cat([(block * self.centre).sum(dim=1) for block in blocks])
             bias = shared if bias is None else shared + bias
         self.bias = None if bias is None else bias.detach()
-        self.weight = weight.detach().to(self.dtype).contiguous()
         self.onednn = uses_onednn(weight) and (precision not in HALF or precision in native_precisions(weight.device))
+        self.packs = self.onednn and not lean
+        self.converts = lean and (adjust is not None or weight.dtype != self.dtype or not weight.is_contiguous())
+        self.held = weight if lean else self._converted(weight)
         self.calls = 0
+
+    @property
+    def weight(self) -> Tensor:
+        """The weight as the product uses it. Some models read it, or cast their inputs to its type."""
+        return self._converted(self.held) if self.converts else self.held
 
     def forward(self, inputs: Tensor) -> Tensor:
         self.calls += 1
-        if self.onednn and self.calls == CALLS_BEFORE_PACKING:
-            self.weight = _pack(self.weight)
-        multiply = onednn_linear if self.onednn else functional.linear
+        if self.packs and self.calls == CALLS_BEFORE_PACKING:
+            self.held = _pack(self.held)
         if self.centre is None:
-            return multiply(inputs, self.weight, self.bias)
+            return self._product(inputs, self.bias)
         centred = torch.sub(inputs, self.centre, out=torch.empty_like(inputs, dtype=self.dtype))
         assert self.bias is not None
-        return self.bias + multiply(centred, self.weight, None)
+        return self.bias + self._product(centred, None)
+
+    def _product(self, inputs: Tensor, bias: Tensor | None) -> Tensor:
+        multiply = onednn_linear if self.onednn else functional.linear
+        if self.converts:
+            return product_by_blocks(multiply, inputs, self.held, bias, self._converted)
+        return multiply(inputs, self.held, bias)
+
+    def _converted(self, rows: Tensor) -> Tensor:
+        return (self.adjust(rows.float()) if self.adjust else rows).to(self.dtype).contiguous()
 
 
 class _HalfAttention(TorchFunctionMode):

@@ -1,7 +1,8 @@
-"""Loads weights strictly and in float32, and takes their fingerprint."""
+"""Loads weights strictly and without rounding, and takes their fingerprint."""
 
 import logging
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,16 @@ from torch import Tensor
 
 from rotelab.environment import logging_level
 from rotelab.errors import InputError, require
+from rotelab.scoring.devices import devices_for
 from rotelab.scoring.fingerprint import Fingerprint
 from rotelab.scoring.rope import rope_switches
-from rotelab.scoring.saved_tensors import require_all_used, require_one_set
+from rotelab.scoring.saved_tensors import read_tensors, require_all_used, require_one_set
 from rotelab.scoring.weight_files import CAUSAL, weight_sets
+from rotelab.scoring.widening import NARROW, is_large
 from rotelab.storage.cache import digest
 
 SMALLEST_TELLING_TENSOR = 256
+HASHED_AT_ONCE = 1 << 20  # Values, so that no float32 copy of a whole tensor is made.
 NOT_ARCHITECTURE = {
     "_name_or_path",
     "transformers_version",
@@ -54,21 +58,18 @@ def loading_errors() -> Iterator[None]:
 
 
 def device_for(accelerator: str) -> torch.device:
-    """Returns the one device that a job uses, chosen as Lightning's trainer would choose it."""
-    available = {"cuda": torch.cuda, "mps": torch.backends.mps, "cpu": torch.cpu}
-    for kind in {"auto": ["mps", "cuda", "cpu"], "gpu": ["mps", "cuda"]}.get(accelerator, [accelerator]):
-        if kind in available and available[kind].is_available():
-            return torch.device(kind) if kind == "cpu" else torch.device(kind, 0)
-    raise InputError(f"trainer.accelerator={accelerator} is not available on this machine")
+    """Returns the device that a job uses, or the first of them."""
+    return devices_for(accelerator)[0]
 
 
-def load_model(folder: Path, kind: str = CAUSAL) -> Any:
+def load_model(folder: Path, kind: str = CAUSAL, lean: bool = False) -> Any:
     """Loads a folder's model in float32, as the transformers class `kind`, with exactly the weights that were saved.
 
     transformers alone would fill missing weights at random, drop unused ones, and keep the type they are stored in.
+    With `lean`, a large model's half-precision matrices stay as they are, mapped from their files, for a `Backbone`.
     """
     sets = weight_sets([path.name for path in folder.iterdir()])
-    with loading_errors():
+    with loading_errors(), _matrices_as_stored(read_tensors(folder, sets[0]) if lean else {}):
         model, report = getattr(transformers, kind).from_pretrained(
             folder, dtype=torch.float32, trust_remote_code=False, weights_only=True, output_loading_info=True
         )
@@ -77,6 +78,32 @@ def load_model(folder: Path, kind: str = CAUSAL) -> Any:
         require_all_used(folder, sets[0], report["unexpected_keys"])
         require_one_set(folder, sets, model.base_model_prefix)
     return model
+
+
+@contextmanager
+def _matrices_as_stored(saved: Mapping[str, Tensor]) -> Iterator[None]:
+    """Gives a large model that is being built the half-precision type of each of its saved matrices.
+
+    transformers loads each tensor into the type that it finds. The rest of the model, such as its rotary
+    frequencies, is made in float32, which `dtype=` would round. Names change on loading, so shapes are matched.
+    """
+    types: dict[tuple[int, ...], set[torch.dtype]] = {}
+    for tensor in saved.values():
+        if tensor.ndim > 1 and tensor.is_floating_point():
+            types.setdefault(tuple(sorted(tensor.shape)), set()).add(tensor.dtype)
+    builder, every = threading.get_ident(), set().union(*types.values())
+
+    def narrow(_: Any, __: str, parameter: Tensor) -> Tensor | None:
+        stored = types.get(tuple(sorted(parameter.shape)), every)
+        is_new = parameter.is_meta and parameter.dtype == torch.float32 and threading.get_ident() == builder
+        if is_new and parameter.ndim > 1 and len(stored) == 1 and stored <= set(NARROW):
+            return torch.nn.Parameter(parameter.to(*stored))
+        return None
+
+    with torch.nn.modules.module.register_module_parameter_registration_hook(narrow) as hook:
+        if not is_large(sum(tensor.numel() for tensor in saved.values())):
+            hook.remove()
+        yield
 
 
 def take_fingerprint(model: Any) -> Fingerprint:
@@ -104,10 +131,12 @@ def hash_weight(name: str, weight: Tensor) -> tuple[str, bool]:
 
 
 def _hash(tensor: Tensor) -> str:
-    values = tensor.detach().cpu().flatten()
-    if values.is_floating_point():
-        values = values.float() + 0.0  # Turns -0.0 into 0.0.
-    return xxhash.xxh3_128_hexdigest(values.contiguous().numpy().data)
+    state = xxhash.xxh3_128()
+    for values in tensor.detach().flatten().split(HASHED_AT_ONCE):
+        if values.is_floating_point():
+            values = values.float() + 0.0  # Turns -0.0 into 0.0.
+        state.update(values.cpu().contiguous().numpy().data)
+    return state.hexdigest()
 
 
 def count_parameters(model: Any) -> tuple[int, int]:

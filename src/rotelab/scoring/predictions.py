@@ -23,14 +23,17 @@ class Predictions:
         true_logit = logits_PV.gather(1, targets_P[:, None])
         on_top = true_logit == self._best
         # Nothing beats a token that is on top, so there the same pass counts its equals instead.
-        bar = torch.where(on_top, true_logit.nextafter(true_logit.new_tensor(-math.inf)), true_logit)
+        bar = torch.where(on_top, true_logit.nextafter(torch.full_like(true_logit, -math.inf)), true_logit)
         shift = self._best * -LOG2_E
         above, total, weighted_bits, *squares = _sums(logits_PV, bar, shift, scratch, variance)
 
         self.correct = on_top[:, 0]
         self.rank = above * ~self.correct
-        tied = (self.correct & (above > 1)).nonzero()[:, 0]
-        self.correct[tied] = logits_PV[tied].argmax(dim=1) == targets_P[tied]
+        if logits_PV.is_cpu:
+            tied = (self.correct & (above > 1)).nonzero()[:, 0]
+            self.correct[tied] = logits_PV[tied].argmax(dim=1) == targets_P[tied]
+        else:  # Looking for ties would make the host wait for the device in every tile.
+            self.correct = logits_PV.argmax(dim=1) == targets_P
         self._log_total = total.log()
         self.loglik = torch.add(shift, true_logit, alpha=LOG2_E)[:, 0] / LOG2_E - self._log_total
         self.entropy = self._log_total - weighted_bits / total / LOG2_E

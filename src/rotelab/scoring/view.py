@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rotelab.errors import require
+from rotelab.scoring.widening import widening
 
 # With these, peft's outer model adds tokens or routes between adapters, and the model inside it is not the whole.
 UNSUPPORTED_ADAPTERS = ("XLORA", "POLY")
@@ -33,8 +34,11 @@ def unwrap(model: Any) -> Any:
     return model
 
 
-def float32_view(model: nn.Module) -> Any:
-    """Returns a copy in float32 and evaluation mode, which shares every weight that is in float32 already."""
+def float32_view(model: nn.Module, lean: bool = False) -> Any:
+    """Returns a copy in float32 and evaluation mode, which shares every weight that is in float32 already.
+
+    A `lean` one shares those in half precision too, and widens each as it is used.
+    """
     for name, parameter in model.named_parameters():
         sharded = hasattr(parameter, "placements") or hasattr(parameter, "ds_id") or "_fsdp_wrapped_module" in name
         require(
@@ -42,7 +46,7 @@ def float32_view(model: nn.Module) -> Any:
             f"the weight {name} is sharded or offloaded, so this process cannot score the model: "
             "save a whole checkpoint, and score that",
         )
-    return copy_modules(model, Tensor.float)
+    return copy_modules(model, widening if lean else Tensor.float)
 
 
 def copy_modules(model: nn.Module, convert: Callable[[Tensor], Tensor]) -> Any:

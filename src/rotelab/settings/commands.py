@@ -55,6 +55,15 @@ class RunConfig(TrainConfig):
 
 
 @dataclass
+class AuditConfig(RunConfig):
+    """A model's checkpoints. The corpus is not read, so that one line serves this and `profile`."""
+
+    def __post_init__(self) -> None:
+        require(hasattr(self.model, "skip"), f"model={self.model.name} has no checkpoints yet: train it, and give run=")
+        require(not (self.run and getattr(self.model, "path", None)), "run= stands for the model, so leave that out")
+
+
+@dataclass
 class ProfileConfig(RunConfig):
     """The settings of `profile`."""
 

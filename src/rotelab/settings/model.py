@@ -110,3 +110,5 @@ class PretrainedConfig(ReleasedConfig):
     """A Hub id with step branches, or a folder of step{N} or checkpoint-{N} subfolders."""
     base: str | None = None
     """The model that training began from, as step 0: a Hub id or a folder."""
+    stage: str | None = None
+    """Which checkpoints, where their names begin with a stage, as stage2-ingredient3-step1000 does. None: the first."""

@@ -111,7 +111,7 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
     ):
         trainer = lightning.Trainer(
             accelerator=device.type,
-            devices=1,  # Several would reshuffle and repeat sequences.
+            devices=[device.index] if device.type == "cuda" else 1,  # Several would reshuffle and repeat sequences.
             plugins=[LightningEnvironment()],  # Under SLURM, Lightning would take over the requeue signal.
             max_epochs=1,
             precision=cast(Any, settings.precision),
