@@ -13,7 +13,7 @@ SPARE = 1.15
 def describe_plan(plan: Plan) -> Result:
     """Says what a profile would download, compute and need."""
     cost, checkpoints = plan.cost, sum(plan.checkpoint_bytes)
-    downloads = "none."
+    gibibytes, downloads = math.ceil(SPARE * plan.memory_bytes / 2**30), "none."
     if checkpoints or plan.sequence_bytes:
         downloads = (
             f"{decimal(checkpoints)} of checkpoints, of which about {decimal(2 * max(plan.checkpoint_bytes))} are on "
@@ -30,7 +30,7 @@ def describe_plan(plan: Plan) -> Result:
         f"{plan.checkpoints} checkpoints. Scores already in the cache are counted too.",
         f"Designs: {designs}.",
         f"Memory: about {decimal(plan.memory_bytes)}, of which {decimal(cost.memory_bytes)} is the model and its work "
-        f"on the {cost.device}. On SLURM, hydra.launcher.mem_gb={math.ceil(SPARE * plan.memory_bytes / 2**30)} is enough.",
+        f"on the {cost.device}. On SLURM, ask for hydra.launcher.mem_gb={gibibytes}.",
         f"Time: about {_duration(plan.scoring_seconds)} of scoring in float32 on this machine's {cost.device}.",
     ]
     if plan.training_seconds:

@@ -108,7 +108,7 @@ class Backbone:
         return pairwise([start, *(switch + 1 for switch in self.switches if start <= switch < stop - 1), stop])
 
     def _fast_head(self, head: Any, centre: Tensor | None) -> FastLinear:
-        weight, scale = stored(head.weight), self._scale
+        weight, scale = stored(head.weight), self.scale
         mean = None  # A soft cap would notice the shift.
         if self.cap is None:
             blocks = blocks_of(weight) if self.lean else [weight]

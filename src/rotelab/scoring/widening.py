@@ -15,6 +15,7 @@ from rotelab.storage.limits import memory_limit
 
 LARGE_PARAMETERS = 2 * 10**8
 ROOMY_BYTES = 16  # For each parameter: twice what a float32 copy and its kernel's packed copy take.
+CPU_BLOCK, GPU_BLOCK = 1 << 22, 1 << 26  # Values that are converted at a time. A CPU's fit its cache.
 NARROW = (torch.float16, torch.bfloat16)
 _DESCRIBING = {
     *(getattr(Tensor, name).__get__ for name in ("shape", "ndim", "device", "is_cpu", "is_cuda", "is_meta")),
@@ -57,8 +58,8 @@ def stored(value: Any) -> Any:
 
 
 def blocks_of(weight: Tensor) -> tuple[Tensor, ...]:
-    """Splits a matrix into about equal blocks of rows, each small enough to convert. A CPU's fit its cache."""
-    return weight.tensor_split(max(1, -(-weight.numel() >> (22 if weight.is_cpu else 26))))
+    """Splits a matrix into about equal blocks of rows, each small enough to convert."""
+    return weight.tensor_split(max(1, -(-weight.numel() // (CPU_BLOCK if weight.is_cpu else GPU_BLOCK))))
 
 
 def product_by_blocks(
