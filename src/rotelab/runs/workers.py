@@ -51,8 +51,12 @@ def fill_on_workers(
     def announce(coming: Future) -> None:
         coming.add_done_callback(lambda _: events.put((FETCHED, None, None)))
 
+    def release_held() -> None:
+        for claim in set(held.values()):
+            claim.release()
+
     with ExitStack() as stack:
-        stack.callback(lambda: [claim.release() for claim in set(held.values())])
+        stack.callback(release_held)
         claims = stack.enter_context(loader.claims(checkpoints, wanted))
         workers = [stack.enter_context(_Worker(devices, events)) for devices in groups]
         for number, worker in enumerate(workers):

@@ -93,11 +93,11 @@ def _matrices_as_stored(saved: Mapping[str, Tensor]) -> Iterator[None]:
             types.setdefault(tuple(sorted(tensor.shape)), set()).add(tensor.dtype)
     builder, every = threading.get_ident(), set().union(*types.values())
 
-    def narrow(_: Any, __: str, parameter: Tensor) -> Tensor | None:
+    def narrow(_: Any, __: str, parameter: Tensor) -> Any:
         stored = types.get(tuple(sorted(parameter.shape)), every)
         is_new = parameter.is_meta and parameter.dtype == torch.float32 and threading.get_ident() == builder
         if is_new and parameter.ndim > 1 and len(stored) == 1 and stored <= set(NARROW):
-            return torch.nn.Parameter(parameter.to(*stored))
+            return torch.nn.Parameter(parameter.to(next(iter(stored))))
         return None
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(narrow) as hook:

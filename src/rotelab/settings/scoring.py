@@ -39,7 +39,7 @@ class ScoringConfig:
         )
         listed = self.devices if isinstance(self.devices, list | tuple) else [self.devices]
         if type(self.devices) is int:
-            listed = range(min(self.devices, MOST_DEVICES + 1))
+            listed = list(range(min(self.devices, MOST_DEVICES + 1)))
         kind, names = usual.partition(",")[0].partition(":")[0], list(map(str, listed))
         is_named = all(re.fullmatch(r"[0-9]+|cpu|(cuda|mps)(:[0-9]+)?", name) for name in names)
         require(0 < len(names) <= MOST_DEVICES and (is_named or names == ["all"]), wrong)
