@@ -64,7 +64,7 @@ def test_olmos_second_stage_runs_from_its_config(lab, olmo, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "for-the-hub-alone")
     olmo.faults = [429, 503]
     line = ["experiment=olmo2-stage2", f"corpus.config={lab.folder}/olmo.yaml", "sampler.held_out=20"]
-    finished = lab.run("profile", *line, "estimator.outcome=loglik")
+    finished = lab.run("profile", *line, "estimator.outcome=loglik", "examples.by=source")
     panel = finished.table("panel").query("step == 0")
     order = np.random.default_rng(42).permutation(80)
     numbers = order[panel["sequence"]]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from rotelab.profiling.all_sequences import require_rankable, score_all
@@ -40,11 +41,11 @@ def checked_labels(run: TrainingRun, options: ProfileOptions, config: ExamplesCo
     if not config.by:
         return None
     if config.labels is None:
-        panel_labels(chosen.assign(tokens=0), config.by)
+        panel_labels(chosen.assign(tokens=0, **run.sequence_columns(chosen["sequence"].to_numpy())), config.by)
         return None
     count, held_out = run.sequences.shape[0], run.held_out
     # Held-out sequences that came in a file of their own are numbered last, and may have no labels.
-    is_last = held_out is not None and held_out.min(initial=count) == count - len(held_out)
+    is_last = isinstance(held_out, np.ndarray) and held_out.min(initial=count) == count - len(held_out)
     counts = (count, count - len(held_out)) if held_out is not None and is_last else (count,)
     labels = read_labels(config.labels, config.by, counts)
     number_groups(labels, chosen["sequence"].to_numpy(), chosen["cohort"].notna().to_numpy())

@@ -57,6 +57,7 @@ def scan(
         run = _with_texts(saved_model(model, Cache.at(cache), FINAL), corpus)
     else:
         run = default_run("scan", {"steps": FINAL} | _keys("model", model), _keys("corpus", corpus), cache=cache)
+    run = run.on_devices(config.scoring)
     return describe_scan(scan_run(run, config), config.shown) + settings_record("scan", run, **vars(config))
 
 

@@ -41,6 +41,7 @@ def score_all(
     """Returns all trained sequences with the sample's controls, and their sparse panel at the `chosen` steps."""
     steps = np.asarray(run.steps)
     trained = label_sequences(run.known_order(), run.steps, np.unique(run.seen_by(run.steps[-1])))
+    trained = trained.assign(**run.sequence_columns(trained["sequence"].to_numpy()))
     sequences = run.sequences.take(trained["sequence"].to_numpy())
     usable = np.flatnonzero(sequences.target_counts > 0)
     controls = np.flatnonzero(sample.table["cohort"].isna())

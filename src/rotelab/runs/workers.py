@@ -43,6 +43,9 @@ def fill_on_workers(
     advance: Advance,
 ) -> None:
     """Caches what the measurements lack at each checkpoint that is still `wanted` once no other job has it."""
+    import torch
+
+    torch.cuda.empty_cache()  # A probe of precisions may have left this process holding the first GPU's memory.
     groups = [",".join(map(str, group)) for group in loader.device_groups(checkpoints[-1])]
     team = len(groups) if len(checkpoints) < len(groups) else 1  # The workers that share a checkpoint.
     job, events = _pickled((loader, measurements)), Events()
