@@ -1,6 +1,6 @@
-"""Scores a half-precision checkpoint of Pythia 1B's shape in float32: its peak memory, and a float32 copy's scores.
+"""Scores a half-precision checkpoint of Pythia 1B's shape in float32: its peak memory, and transformers' own scores.
 
-Each step is a process of its own. The weights are random. It needs 7 GB of memory and 2 GB of disk.
+Each step is a process of its own. The weights are random. It needs 3 GB of memory and 2 GB of disk.
 """
 
 import argparse
@@ -19,7 +19,6 @@ from rotelab.allocator import reuse_freed_memory
 from rotelab.data.sequences import Sequences
 from rotelab.runs.saved import saved_model
 from rotelab.runs.scores import score_checkpoints
-from rotelab.scoring import widening
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.storage.cache import Cache
 
@@ -27,6 +26,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--length", type=int, default=257)
 parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
 args = parser.parse_args()
+IDS = np.random.default_rng(0).integers(0, 50_000, (2, args.length))
 CONFIG = GPTNeoXConfig(
     vocab_size=50_304, num_hidden_layers=16, hidden_size=2048, intermediate_size=8192, num_attention_heads=8
 )
@@ -42,28 +42,45 @@ def save(folder):
     model.save_pretrained(folder / "step1")
 
 
-def score(folder, mode):
-    if mode == "widened":
-        widening.LARGE_PARAMETERS, widening.ROOMY_BYTES = np.inf, 0
+def score(folder):
     reuse_freed_memory()
-    run, libraries, start = saved_model(folder, Cache(folder / mode)), peak_mb(), time.process_time()
-    sequences = Sequences.from_array(np.random.default_rng(0).integers(0, 50_000, (2, args.length)))
-    scored = score_checkpoints(run.loader, run.checkpoints, sequences, "", ScoringConfig())
-    np.save(folder / f"{mode}.npy", scored.tables[0][["loglik", "entropy"]])
+    run, libraries, start = saved_model(folder, Cache(folder / "cache")), peak_mb(), time.process_time()
+    scored = score_checkpoints(run.loader, run.checkpoints, Sequences.from_array(IDS), "", ScoringConfig())
+    np.save(folder / "scores.npy", scored.tables[0][["loglik", "entropy"]])
     stored, peak = run.checkpoints[0].weight_bytes() / 2**20, peak_mb()
     print(
-        f"{mode:8} {time.process_time() - start:5.1f} CPU s, peak {peak:,.0f} MB: {peak / stored:.2f}x the stored "
-        f"{stored:,.0f} MB, or {(peak - libraries) / stored:.2f}x without the libraries. "
-        f"Fingerprint {run.loader.audited()[0][1].digest}"
+        f"{time.process_time() - start:.1f} CPU s, peak {peak:,.0f} MB: {peak / stored:.2f}x the stored "
+        f"{stored:,.0f} MB, or {(peak - libraries) / stored:.2f}x without the libraries."
     )
 
 
+@torch.no_grad()
+def compare(folder):
+    """transformers computes in float32 here too, but with each module widened only while it runs, to save memory."""
+    model, kept = AutoModelForCausalLM.from_pretrained(folder / "step1", dtype=torch.float16), {}
+
+    def widen(module, _):
+        for weight in module.parameters(recurse=False):
+            kept[weight], weight.data = weight.data, weight.data.float()
+
+    def restore(module, *_):
+        for weight in module.parameters(recurse=False):
+            weight.data = kept.pop(weight)
+
+    for module in model.modules():
+        module.register_forward_pre_hook(widen)
+        module.register_forward_hook(restore)
+    plain = []
+    for ids in torch.as_tensor(IDS):
+        log_probs = model(ids[None, :-1], use_cache=False).logits[0].double().log_softmax(-1)
+        plain.append([log_probs.gather(1, ids[1:, None]).mean(), torch.special.entr(log_probs.exp()).sum(1).mean()])
+    print(f"The scores differ by up to {np.abs(np.load(folder / 'scores.npy') - plain).max():.1e} nats per token.")
+
+
+STEPS = {step.__name__: step for step in (save, score, compare)}
 if args.step:
-    step, folder = args.step[0], Path(args.step[1])
-    save(folder) if step == "save" else score(folder, step)
+    STEPS[args.step[0]](Path(args.step[1]))
 else:
     with tempfile.TemporaryDirectory() as name:
-        for step in ("save", "stored", "widened"):
+        for step in STEPS:
             subprocess.run([sys.executable, __file__, f"--length={args.length}", "--step", step, name], check=True)
-        difference = np.load(Path(name, "stored.npy")) - np.load(Path(name, "widened.npy"))
-        print(f"The scores differ by up to {np.abs(difference).max():.1e} nats per token.")
