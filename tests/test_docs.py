@@ -17,7 +17,7 @@ from rotelab.settings.presets import GROUP_SCHEMAS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ONLINE = re.compile(r"pythia|slurm|masked|licences|group=|rotelab (sync|workspace)")
+ONLINE = re.compile(r"pythia|finetune|slurm|masked|licences|group=|rotelab (sync|workspace)")
 SAMPLE = ["sampler.rows=20", "sampler.held_out=60", "estimator.outcome=loglik", "estimator.draws=20"]
 PLANTED = ["corpus.planted=2", "corpus.copies=[1,2,8]"]
 SHRINK = {

@@ -32,6 +32,7 @@ def require_room(spec: TrainingSpec, folder: Path, device: torch.device) -> None
     tokens = trainer.batch_size // trainer.accumulate * spec.sequences.shape[1]
     holds_logits = isinstance(spec.model, ToyConfig) or not isinstance(trainer.loss, str)
     activations = 4 * ((3 * tokens if holds_logits else CPU_BLOCK[0]) * text.vocab_size + 16 * tokens * width * layers)
-    require_memory(weights + 3 * trained + activations if device.type == "cpu" else weights, "training", ADVICE)
+    working = max(3 * trained, weights)  # Probing the head packs a copy of the weights.
+    require_memory(weights + working + activations if device.type == "cpu" else weights, "training", ADVICE)
     left = len(trainer.checkpoint_steps) - len(list(folder.glob("checkpoints/step*")))
     require_disk(folder, (left + 3) * trained, f"keeping {left:,} checkpoints")
