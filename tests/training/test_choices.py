@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM
 import rotelab
 from rotelab.data.goldfish import dropped_targets
 from rotelab.data.sequences import Sequences
+from rotelab.storage.folders import changed_settings
 from rotelab.training.loop import fit
 
 SHORT = {"steps": 6, "batch_size": 4, "checkpoint_every": 2, "held_out": 4}
@@ -175,6 +176,19 @@ def test_plug_ins_and_callbacks_come_from_the_command_line(files, lab):
     called = rotelab.train(make(files, lambda *sizes: small_qwen(*sizes, 2), trainer))
     pd.testing.assert_frame_equal(typed.table("training"), called.history, check_exact=True)
     assert noise.steps == 6
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        ({"loss": "standard"}, {"loss": {"_target_": "mine.focal"}}),
+        ({"loss": {"_target_": "mine.focal"}}, {"loss": {"_target_": "mine.focal", "gamma": 2}}),
+        ({"callbacks": []}, {"callbacks": [{"_target_": "mine.Noise"}]}),
+    ],
+)
+def test_a_finished_job_does_not_stand_for_one_with_another_plug_in(before, now):
+    assert changed_settings({"trainer": before}, {"trainer": now})
+    assert not changed_settings({"trainer": now}, {"trainer": now})
 
 
 class StopEarly(Callback):

@@ -18,6 +18,7 @@ from rotelab.storage.claims import Claim, Writer, claim
 
 FORMAT = 1
 CONFIG, SUMMARY, SWEEP = "config.yaml", "summary.json", "multirun.yaml"
+OPEN_KEYS = ("trainer.loss.", "trainer.optimizer.", "trainer.callbacks.", "families.", "mitigations.")
 OUTPUTS = (CONFIG, SUMMARY, SWEEP, "report.html", "figures", "checkpoints", "index", "rows.npy", "*.parquet")
 PLACES = ("out", "cache", "tracker")  # Settings that say where things go, and change no result.
 
@@ -53,10 +54,17 @@ def text_writer(text: str) -> Writer:
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yields each value of nested settings with its dotted key."""
     for key, value in nested.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, list) and value and all(isinstance(item, Mapping) for item in value):
+            yield from flatten({str(at): item for at, item in enumerate(value)}, f"{prefix}{key}.")
+        elif isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def is_named_by_user(key: str) -> bool:
+    """Whether a dotted key lies where users choose the names, as among a plug-in's arguments."""
+    return ".arguments." in key or key.startswith(OPEN_KEYS)
 
 
 def is_finished(folder: Path) -> bool:
@@ -97,7 +105,7 @@ def read_unedited(path: Path) -> dict[str, Any]:
 def changed_settings(stored: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
     """The keys that bear on results and differ. One that only one version of rotelab has is no difference."""
     before, now = dict(flatten(stored)), dict(flatten(plain(config)))
-    keys = [key for key in before | now if (key in before and key in now) or ".arguments." in key]
+    keys = [key for key in before | now if (key in before and key in now) or is_named_by_user(key)]
     return [key for key in keys if key.split(".")[0] not in PLACES and repr(before.get(key)) != repr(now.get(key))]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.storage.cache import Cache, digest, file_stamp
-from rotelab.storage.folders import CONFIG, flatten, read_config, read_summary
+from rotelab.storage.folders import CONFIG, flatten, is_named_by_user, read_config, read_summary
 
 # Settings whose value is one path, or else a Hub id.
 PATH_KEYS = {"panel", "index", "pilot", "control", "run", "baseline", "model.path", "model.base", "examples.labels"} | {
@@ -62,7 +62,7 @@ def _inputs(config: Mapping[str, Any]) -> dict[str, list[Path]]:
         names = [name for name in (value if isinstance(value, list) else [value]) if name and isinstance(name, str)]
         if names and key.endswith("._target_"):
             inputs[key] = _source_files(names[0])
-        elif names and (key in INPUT_KEYS or ".arguments." in key or key.startswith("families.")):
+        elif names and (key in INPUT_KEYS or is_named_by_user(key)):
             roots = [root for name in names for root in _named(name)]
             inputs[key] = [path for root in roots for path in _walk(root, skipped)]
     return inputs
