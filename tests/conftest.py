@@ -13,6 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from mock_hub import MockHub
 from omegaconf import OmegaConf
 from support import TINY, write_corpus
@@ -108,6 +109,25 @@ class Lab:
     def finish(self, process):
         stdout, stderr = process.communicate(timeout=300)
         return Finished(process.out, process.returncode, stdout, stderr)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def draw_each_kind_of_figure_once():
+    """Drawing is most of a tiny job's time, so figures with the same labels share the first one's picture."""
+    pictures, savefig = {}, Figure.savefig
+
+    def save(figure, file, **options):
+        if not isinstance(file, io.BytesIO):
+            return savefig(figure, file, **options)
+        kind = options.get("format"), *((axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes)
+        if kind not in pictures:
+            savefig(figure, drawn := io.BytesIO(), **options)
+            pictures[kind] = drawn.getvalue()
+        return file.write(pictures[kind])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", save)
+        yield
 
 
 @pytest.fixture

@@ -61,8 +61,6 @@ def commands(page):
 @pytest.fixture
 def here(toy, lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
-    # Drawing is most of a tiny job's time, and the commands' own tests do it.
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).touch())
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda *_: str(toy.cache))
     lab.cache = toy.cache
     return lab

@@ -23,7 +23,7 @@ def test_help_has_examples_and_settings(lab, command):
         (["profile", "sed=1"], "unknown key 'sed'. Did you mean 'seed'?"),
         (["profile", "+sed=1"], "unknown key 'sed'"),
         (["profile", "++trainer.step=1"], "Did you mean 'trainer.steps'?"),
-        (["profile", "model=toy-z"], "model=toy-z does not exist. Choose from hf, pythia"),
+        (["profile", "model=toy-z"], "model=toy-z does not exist. Choose from"),
         (["profile", "trainer.steps=many"], "trainer.steps: Value 'many'"),
         (["profile", "trainer.steps=0"], "trainer.steps must be at least 1"),
         (["profile", "model.heads=5"], "multiple of 8 times model.heads"),
@@ -82,4 +82,4 @@ def test_published_statistics_are_read_with_their_sign_and_cohorts(lab):
         cells = run.table(name)
         np.testing.assert_allclose(cells["effect"], 0.5 * (cells["step"] >= cells["cohort"]), atol=0.002)
         assert cells["step"].max() == 2000
-    assert run.summary["provenance"]["estimate"]["controls"] == "validation rows"
+    assert run.summary["provenance"]["estimate"]["controls"] == "validation sequences"

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import peft
 import pytest
+import tokenizers
 import torch
 import transformers
 import trl
@@ -65,7 +66,7 @@ def test_a_recorded_and_a_replayed_trainer_give_one_right_profile(tuned, lab):
     assert_right_panel(typed.table("panel"), replayed, log, lambda: tuned.trainer.model)
     cells = rotelab.profile(recorded, estimator=FAST).cells
     np.testing.assert_allclose(cells["effect"], typed.table("profile")["effect"], atol=1e-6)
-    assert typed.metrics["instantaneous/lower"] > 0 and "all the exposures so far" in typed.stdout
+    assert typed.metrics["instantaneous/lower"] > 0 and "all the exposures up to" in typed.stdout
     assert lab.run("score", f"run={folder}/record", "model.steps=[0,8]").metrics["work/rows_scored"] == 0
 
 
@@ -296,3 +297,17 @@ def test_hold_out_splits_any_data_set_alike(kind):
     train, held_out = (np.ravel(part["input_ids"] if isinstance(part, dict) else part).tolist() for part in parts)
     assert sorted(train + held_out) == list(range(50)) and held_out == rotelab.hold_out(list(range(50)), 0.2, 1)[1]
     assert len(held_out) == 10 and held_out != rotelab.hold_out(list(range(50)), 0.2, 2)[1]
+
+
+def test_an_end_token_that_the_collator_may_have_hidden_is_asked_about(tmp_path):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(token): token for token in range(97)}, "0"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="1", pad_token="1")
+    rows = datasets.Dataset.from_list([{"input_ids": [*row, 1]} for row in finetuning.examples(12)["input_ids"]])
+    collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    model = finetuning.tiny_model("llama", num_hidden_layers=1, eos_token_id=1)
+    transformers.Trainer(model, finetuning.arguments(tmp_path, num_train_epochs=1), collator, rows).train()
+    with pytest.raises(InputError, match=r"corpus\.padding=1"):
+        rotelab.open_run(tmp_path, rows, cache=tmp_path / "cache")
+    run = rotelab.open_run(tmp_path, rows, padding=1, cache=tmp_path / "cache")
+    seen = (collator(list(rows))["labels"][:, 1:] != -100).sum(dim=1)
+    assert run.sequences.take(np.arange(12)).target_counts.tolist() == seen.tolist()

@@ -27,6 +27,7 @@ class Examples:
     row: np.ndarray  # The table's row that each sequence came from.
     row_lengths: np.ndarray  # Of each row as it is stored, with any padding.
     explicit: bool  # The table said which tokens count, so there is no padding left to find.
+    labelled: bool = True  # It said so with labels or a loss mask, which leaves a collator nothing to decide.
 
 
 def as_sequences(tokens: Any, labels: Any = None, special: SpecialIds | None = None) -> Sequences:
@@ -70,7 +71,8 @@ def read_examples(examples: Any, labels: Any = None) -> Examples:
     require(
         sequences.tokens.min(initial=0) >= 0, f"token id {sequences.tokens.min(initial=0)} is outside any vocabulary"
     )
-    return Examples(sequences, owners[kept], ids.lengths, bool(values.keys() - {"position_ids"}))
+    explicit, labelled = values.keys() - {"position_ids"}, values.keys() & {"labels", *LOSS_MASKS}
+    return Examples(sequences, owners[kept], ids.lengths, bool(explicit), bool(labelled))
 
 
 def to_table(sequences: Sequences) -> pa.Table:

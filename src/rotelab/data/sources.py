@@ -55,6 +55,7 @@ class OpenSequences:
     digest: str  # Of the sequences as they are stored, with any padding.
     row: np.ndarray | None = None  # For packed rows, each sequence's row.
     row_lengths: np.ndarray | None = None  # None: all are as long as the longest sequence.
+    labelled: bool = False  # The table said which tokens the loss saw.
 
     @property
     def rows(self) -> int:
@@ -96,7 +97,8 @@ def open_sequences(given: Any, cache: Cache, form: TokenFormat, special: Special
     sequences = examples.sequences
     require(len(sequences.tokens), f"{path or 'the data set'} holds no tokens")
     packed = len(sequences) > len(examples.row_lengths)
-    opened = OpenSequences(sequences, sequences.digest, examples.row if packed else None, examples.row_lengths)
+    row = examples.row if packed else None
+    opened = OpenSequences(sequences, sequences.digest, row, examples.row_lengths, examples.labelled)
     return _unpadded(opened, form, None if examples.explicit else special)
 
 
@@ -134,6 +136,7 @@ def _read_file(path: Path) -> Examples:
         np.concatenate([part.row for part in parts]),
         np.concatenate([part.row_lengths for part in parts]),
         any(part.explicit for part in parts),
+        any(part.labelled for part in parts),
     )
 
 

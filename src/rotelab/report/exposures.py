@@ -15,8 +15,8 @@ def describe_exposures(repeated: int, effects: pd.DataFrame) -> Result:
         return Result()
     result = Result(
         notes=[
-            f"{repeated:,} sequences were trained on more than once. A cohort is that of the first exposure, so a "
-            "later cell is the effect of all the exposures so far."
+            f"{repeated:,} sequences were trained on more than once. A cohort is that of the first exposure, so each "
+            "cell, the instantaneous one too, is the effect of all the exposures up to its checkpoint."
         ]
     )
     if effects.empty:

@@ -118,6 +118,8 @@ def _sample(analysis: ExtractionAnalysis) -> Result:
     else:
         rate = "its rate" if analysis.own_lengths else "each prompt length's rate"
         finding = f"The sample is uniform, so {rate} estimates the extractable share of the corpus."
+        if not analysis.own_lengths:
+            finding += " Sequences and documents that are shorter than prompt and suffix together are left out."
     return Result([finding], provenance={"sample": "normalised by duplicates" if analysis.normalised else "uniform"})
 
 

@@ -71,12 +71,12 @@ def replay_order(folder: TrainerFolder, lengths: np.ndarray) -> tuple[pd.DataFra
         loader, state = read_loader(folder), folder.last_state
         require_same_epochs(folder, loader, len(lengths))
         table = loader.replay(len(lengths), state["global_step"])
-        _require_same_tokens(folder, table, lengths)
+        is_confirmed = _confirmed_by_tokens(folder, table, lengths)
     except InputError as error:
         raise InputError(
             f"the order of the Trainer in {folder.path} cannot be replayed: {error}. {HOW_TO_RECORD}"
         ) from error
-    return table.drop(columns="micro_batch"), vars(loader)
+    return table.drop(columns="micro_batch"), vars(loader) | {"confirmed": is_confirmed}
 
 
 def read_loader(folder: TrainerFolder, *, any_order: bool = False) -> Loader:
@@ -125,19 +125,20 @@ def require_same_epochs(folder: TrainerFolder, loader: Loader, rows: int) -> Non
             require(
                 abs(expected - state["epoch"]) < 1e-9 * max(1, expected),
                 f"{rows:,} rows at {loader.step_size:,} a step would reach epoch {expected:.5g} at step {step:,}, but "
-                f"{STATE} says {state['epoch']:.5g}. Is corpus.path the very data set that the Trainer was given?",
+                f"{STATE} says {state['epoch']:.5g}, so this is not the very data set that the Trainer was given",
             )
 
 
-def _require_same_tokens(folder: TrainerFolder, table: pd.DataFrame, lengths: np.ndarray) -> None:
-    """The Trainer counts operations for every token that it feeds, padding too. That count follows from the order.
+def _confirmed_by_tokens(folder: TrainerFolder, table: pd.DataFrame, lengths: np.ndarray) -> bool:
+    """Whether the Trainer's count of operations confirms the order. If it contradicts it, the order is refused.
 
+    It counts every token that is fed, padding too.
     So with unequal lengths, a wrong seed or a row too few shows in `total_flos`, whichever way batches were padded.
     """
     flos = pd.Series({step: state.get("total_flos") or 0 for step, state in folder.states.items()}, dtype=float)
     flos = flos[flos > 0].sort_index()
     if flos.empty:
-        return
+        return False
     batches = table.assign(length=lengths[table["sequence"]]).groupby(["step", "micro_batch"])["length"]
     sizes, longest = batches.size(), batches.max()
     fed = [sizes]  # Padded to one length throughout.
@@ -146,7 +147,7 @@ def _require_same_tokens(folder: TrainerFolder, table: pd.DataFrame, lengths: np
     for tokens in fed:
         per_token = flos / tokens.groupby("step").sum().cumsum()[flos.index] / 6  # The model's parameters.
         if np.allclose(per_token, per_token.iloc[-1].round(), rtol=FLOS_TOLERANCE, atol=0):
-            return
+            return tokens is not sizes
     raise InputError(
         f"the replayed batches do not hold the tokens that total_flos in {STATE} counts, so corpus.path is not what "
         "the Trainer was given, row for row, or the script changed the seed, the sampler or the lengths"

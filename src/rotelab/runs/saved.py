@@ -18,7 +18,7 @@ from rotelab.runs.audit import audit_shapes
 from rotelab.runs.checkpoints import is_folder
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.selection import choose_checkpoints, model_tokenizer, named_checkpoints
-from rotelab.runs.stated_order import require_order_of, settle_order
+from rotelab.runs.stated_order import SettledOrder, require_order_of, settle_order
 from rotelab.runs.trainer_folder import find_trainer_folder
 from rotelab.storage.cache import Cache
 
@@ -70,6 +70,8 @@ def with_sequences(
     # A base is some other training's end, and may be a Trainer's checkpoint itself.
     trained = [checkpoint.origin for checkpoint in run.checkpoints if checkpoint.step != 0]
     trainer = find_trainer_folder(Path(run.name).expanduser() if is_folder(run.name) else None, trained)
+    if trainer and not opened.labelled and form.padding == "auto" and trainer.may_mask_end_token():
+        _require_no_end_token(_some(opened.source), special.boundaries)
     path = Path(sequences).expanduser() if isinstance(sequences, str | Path) else None
     settled = settle_order(opened, path, order, batch_size, trainer)
     if settled.order:
@@ -80,13 +82,30 @@ def with_sequences(
         order=settled.order,
         why_no_order=settled.why_not,
         learning_rate=trainer.learning_rate() if trainer else None,
-        notes=[*run.notes, OTHER_COPIES] if settled.order else run.notes,
+        notes=[*run.notes, *(_order_notes(run, opened.source, settled) if settled.order else [])],
         provenance=run.provenance
         | {"corpus": {"source": opened.digest, "length": opened.source.shape[1]}, "order": settled.provenance},
     )
     if run.learning_rate is not None:
         run = replace(run, metrics={"learning_rate": run.learning_rate.max()})
     return run if held_out is None else with_held_out(run, held_out, form, opened.row)
+
+
+def _order_notes(run: TrainingRun, source: SequenceSource, settled: SettledOrder) -> list[str]:
+    notes = [OTHER_COPIES]
+    if isinstance(source, Sequences) and (copies := len(source) - len(np.unique(source.keys))):
+        notes = [
+            f"{copies:,} of the {len(source):,} sequences are exact copies of others. Each counts as a sequence of its "
+            "own, so an effect is that of one more copy."
+        ]
+    if settled.provenance.get("confirmed") is False:
+        notes.append(
+            "The Trainer's log cannot confirm the replayed order, as all batches had one shape. A file whose rows are "
+            "in another order than the Trainer's data set would give a flat profile."
+        )
+    if first := run.checkpoints[0].step:
+        notes.append(f"There is no step 0, so what step {first:,} had seen is left out. model.base= would give it.")
+    return notes
 
 
 def with_held_out(run: TrainingRun, given: Any, form: TokenFormat, row: np.ndarray | None = None) -> TrainingRun:
@@ -109,6 +128,17 @@ def with_held_out(run: TrainingRun, given: Any, form: TokenFormat, row: np.ndarr
         held_out=count + np.arange(outside.shape[0]),
         provenance=run.provenance | {"held_out": outside.digest},
     )
+
+
+def _require_no_end_token(some: Sequences, boundaries: Sequence[int]) -> None:
+    last = some.tokens[some.offsets[1:][some.lengths > 0] - 1]
+    for token in boundaries:
+        require(
+            (last == token).mean() < 0.5,
+            f"the examples end in the id {token}, which also padded them, and have no labels to show whether the loss "
+            f"saw it. DataCollatorForLanguageModeling hides it: add corpus.padding={token}. If your collator did not, "
+            "add corpus.padding=none",
+        )
 
 
 def _as_numbers(given: Any) -> np.ndarray | None:

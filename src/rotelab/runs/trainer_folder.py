@@ -14,6 +14,7 @@ from rotelab.errors import InputError, require
 from rotelab.storage.cache import read_json
 
 STATE, ARGUMENTS = "trainer_state.json", "training_args.bin"
+TOKENIZER = "tokenizer_config.json"
 LARGEST_PICKLE = 1 << 24
 
 
@@ -33,6 +34,14 @@ class TrainerFolder:
     def arguments(self) -> list[dict[str, Any]]:
         """The fields of each saved `TrainingArguments`, the latest last."""
         return [read_arguments(folder / ARGUMENTS) for folder in self.folders if (folder / ARGUMENTS).is_file()]
+
+    def may_mask_end_token(self) -> bool:
+        """Whether it padded with the end token, which transformers' collator hides from the loss, and TRL's not."""
+        saved = [folder / TOKENIZER for folder in self.folders if (folder / TOKENIZER).is_file()]
+        if not saved or any("packing" in arguments for arguments in self.arguments()[-1:]):
+            return False
+        tokenizer = read_json(saved[-1])
+        return tokenizer.get("pad_token") is not None and tokenizer["pad_token"] == tokenizer.get("eos_token")
 
     def learning_rate(self) -> pd.Series | None:
         """The rate at each optimizer step, interpolated between the logged ones."""

@@ -174,6 +174,8 @@ class Recording:
         listed = [examples[at] for at in range(len(examples))] if _is_indexed(examples) else list(examples)
         require(listed, "the held-out set or the sample is empty")
         if columns := getattr(dataset, "column_names", None):
+            # TRL can leave the held-out examples unpacked.
+            columns = [name for name in columns if name != "seq_lengths" or name in listed[0]]
             absent = [name for name in columns if name not in listed[0]] if hasattr(listed[0], "keys") else columns
             require(
                 not absent,
