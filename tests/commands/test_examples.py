@@ -80,6 +80,7 @@ def test_token_gains_are_per_token_scores_and_need_no_model_once_cached(ragged):
         ({"by": "source", "labels": {"source": ["a"] * 7}}, "140 rows"),
         ({"by": "source", "labels": {"sequence": [1, 1], "source": ["a", "b"]}}, "two values"),
         ({"by": "source", "labels": {"sequence": [999], "source": ["a"]}}, "no trained sequence"),
+        ({"by": "source", "labels": {"sequence": ["1", "1,003"], "source": ["a", "b"]}}, "not a whole number"),
         ({"shown": 500}, "from 0 to 50"),
     ],
 )

@@ -42,7 +42,7 @@ def read_labels(labels: Any, by: str, counts: tuple[int, ...] = ()) -> pd.Series
         rows = f", or {counts[0]:,} rows, one for each sequence. It has {len(table):,}" if counts else ""
         require(len(table) in counts, f"examples.labels needs a column named sequence{rows}")
         return table[by].reset_index(drop=True)
-    table = table[["sequence", by]].drop_duplicates()
+    table = table[["sequence", by]].dropna().drop_duplicates()
     repeated = table["sequence"][table["sequence"].duplicated()]
     require(repeated.empty, f"examples.labels gives sequence {repeated.head(1).tolist()} two values of {by}")
     return table.set_index("sequence")[by]
@@ -58,8 +58,14 @@ def panel_labels(panel: pd.DataFrame, by: str) -> pd.Series:
 
 def number_groups(labels: pd.Series, sequences: np.ndarray, is_trained: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Returns each sequence's group, or -1, and the groups' names: numbers ascending, and others by falling size."""
-    if labels.index.dtype.kind not in "iuf" or sequences.dtype.kind not in "iuf":
+    if sequences.dtype.kind in "iu":
+        numbers = pd.to_numeric(labels.index, errors="coerce")
+        odd = labels.index[~(numbers % 1 == 0)]
+        require(odd.empty, f"examples.labels has the sequence {odd[:1].tolist()}, which is not a whole number")
+        labels = labels.set_axis(numbers)
+    else:
         labels, sequences = labels.set_axis(labels.index.astype(str)), sequences.astype(str)
+    require(labels.index.is_unique, "examples.labels spells one sequence in two ways")
     values = labels.reindex(sequences)
     is_number, trained = pd.api.types.is_any_real_numeric_dtype(values), values[is_trained].dropna()
     require(len(trained), f"no trained sequence has a value of {labels.name}: are the labels' sequence numbers right?")
