@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from scipy import stats
 from simulate_runs import LOG_STEPS, Panels, finished, tries
 
@@ -164,3 +165,10 @@ def test_extractions_are_paired_only_on_one_sample_and_leave_held_out_sequences_
     discordant = stats.binomtest(20, 400).proportion_ci(method="wilson")
     assert (paired["lower"], paired["upper"]) == pytest.approx((-discordant.high, -discordant.low), abs=0.007)
     assert paired["paired"] and not unpaired["paired"] and unpaired["upper"] > 0
+
+
+def test_the_line_that_made_a_stored_run_gives_the_same_settings_today(lab):
+    old, other = (FinishedRun.open(STORED / name) for name in ("run0", "run1"))
+    line = [*old.summary["name"].split(), "trainer.held_out=20", "sampler.rows=12", "sampler.held_out=20"]
+    today = lab.run(*line, "estimator.outcome=loglik", "seed=1", "--cfg", "job", "--resolve").stdout
+    assert compare_runs([old, replace(other, config=yaml.safe_load(today))]).varying == []
