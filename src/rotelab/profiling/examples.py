@@ -77,11 +77,7 @@ class Examples:
     final_step: float
     controls: int
     has_random_controls: bool  # Validation sequences come from outside the order, and so are not.
-
-    @property
-    def auc(self) -> float:
-        """The probability that a trained sequence's calibrated change beats a control's."""
-        return float(1 - self.table["p_value"].mean())
+    auc: float  # The probability that a trained sequence's calibrated change beats a control's.
 
 
 def with_lengths(panel: pd.DataFrame, sample: Sample) -> pd.DataFrame:
@@ -99,11 +95,11 @@ def rank_examples(scores: Scores) -> Examples:
     )
     cohort = panel.cohorts[panel.group]
     table = first.join(final.add_prefix("final_")).assign(sequence=panel.sequences, cohort=cohort)
-    table = table.dropna(subset=["effect", "final_effect"], how="all")
+    table = table.drop(columns=["wins", "final_wins"]).dropna(subset=["effect", "final_effect"], how="all")
     if (table["cohort"] % 1 == 0).all():
         table = table.astype({"cohort": "int64"})
     order = np.lexsort((-(table["z"] if scores.direction else table["z"].abs()), table["p_value"]))
     table = table.iloc[order][[*FIRST_COLUMNS, *table.columns.drop(FIRST_COLUMNS)]].reset_index(drop=True)
     is_random = not np.any(scores.table.get("validation", False))
-    final_step = panel.steps[last_compared(panel)]
-    return Examples(table, scores.outcome, scores.direction, final_step, int(panel.sizes[-1]), is_random)
+    final_step, auc = panel.steps[last_compared(panel)], float(first["wins"].mean())
+    return Examples(table, scores.outcome, scores.direction, final_step, int(panel.sizes[-1]), is_random, auc)

@@ -37,7 +37,8 @@ def describe_membership(membership: Membership, examples: Examples) -> Result:
         )
     caption = (
         "How well each score tells trained sequences from the controls, with pointwise 95% intervals. The reference "
-        "score is the gain since the first checkpoint. Open points come before exposure, and should lie at 0.5."
+        "score is the gain since the first checkpoint. Open points come before exposure, and should lie at 0.5. "
+        "Only early cohorts reach the long lags."
     )
     curve = by_step.pivot(index="step", columns="score", values="auc").add_prefix("membership/auc_").reset_index()
     return Result(

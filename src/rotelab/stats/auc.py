@@ -46,9 +46,9 @@ def separation(matchups: Sequence[Matchup], cluster: np.ndarray) -> dict[str, fl
     losses, is_non_member = np.zeros(len(cluster)), np.zeros(len(cluster), bool)
     for matchup in matchups:
         others = matchup.non_members
-        wins.append(_share_below(matchup.scores, others.scores))
+        wins.append(share_below(matchup.scores, others.scores))
         hits.append(matchup.scores[:, None] > others.thresholds)
-        lost = 1 - _share_below(others.scores, np.sort(matchup.scores))
+        lost = 1 - share_below(others.scores, np.sort(matchup.scores))
         losses[others.rows] += (lost - lost.mean()) * len(matchup.rows) / len(members) / len(lost)
         is_non_member[others.rows] = True
     win, hit = np.concatenate(wins), np.concatenate(hits)
@@ -76,7 +76,8 @@ def separation(matchups: Sequence[Matchup], cluster: np.ndarray) -> dict[str, fl
     return table
 
 
-def _share_below(scores: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+def share_below(scores: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    """Returns the share of the sorted values that lie below each score, ties counting half."""
     return (np.searchsorted(ascending, scores) + np.searchsorted(ascending, scores, "right")) / (2 * len(ascending))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from rotelab.stats.auc import share_below
 from rotelab.stats.changes import Contrast, contrasts
 from rotelab.stats.panel import Panel
 
@@ -40,11 +41,11 @@ def judge_sequences(
     Returns:
         A row for each of the panel's sequences, empty where it has no test. `effect` is its change since its base
         minus the controls' mean change, `z` the calibrated change, with up meaning more memorised, and `p_value`
-        and `q_value` are as above.
+        and `q_value` are as above. `wins` is the share of controls that it beats before they get any batch effect.
     """
     values, sign = next(iter(panel.outcomes.values())), -1 if direction == "lower" else 1
     compared = list(contrasts(panel, control, final=final))
-    effect, z, p = np.full((3, len(values)), np.nan)
+    effect, z, p, wins = np.full((4, len(values)), np.nan)
     residuals = []
     for contrast in compared:
         trained, controls = contrast.changes(values)
@@ -54,12 +55,14 @@ def judge_sequences(
     excess = _excess_batch_effect(panel, compared, residuals)
     batch_effects = excess * np.random.default_rng(seed).standard_normal(len(values))
     for contrast, (trained, controls) in zip(compared, residuals, strict=True):
-        controls = controls + _spread(controls) * batch_effects[contrast.controls]
         fit = _ControlFit(contrast, _features(panel, contrast, lengths, moves=False))
-        trained, controls = fit.standardise(trained, controls)
-        z[contrast.trained] = trained
-        p[contrast.trained] = conformal_p(trained, controls) if direction else conformal_p(abs(trained), abs(controls))
-    return pd.DataFrame({"effect": effect, "z": z, "p_value": p, "q_value": q_values(p)})
+        ours, theirs = fit.standardise(trained, controls)
+        wins[contrast.trained] = share_below(ours, np.sort(theirs))
+        if excess:
+            ours, theirs = fit.standardise(trained, controls + _spread(controls) * batch_effects[contrast.controls])
+        z[contrast.trained] = ours
+        p[contrast.trained] = conformal_p(ours, theirs) if direction else conformal_p(abs(ours), abs(theirs))
+    return pd.DataFrame({"effect": effect, "z": z, "p_value": p, "q_value": q_values(p), "wins": wins})
 
 
 def conformal_p(scores: np.ndarray, controls: np.ndarray) -> np.ndarray:
