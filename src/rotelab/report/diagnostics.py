@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from rotelab.report import style
 from rotelab.report.result import Exhibit, Result
-from rotelab.stats.diagnostics import TREND_CHECKS, Diagnosis
+from rotelab.stats.diagnostics import LEVEL, TREND_CHECKS, Diagnosis
 from rotelab.stats.tester import Test
 
 ORDER_ADVICE = (
@@ -63,7 +63,7 @@ def describe_verdict(diagnosis: Diagnosis) -> Result:
 
 def describe_checks(diagnosis: Diagnosis) -> Result:
     """Gives every check's p-value, as a table and as metrics."""
-    caption = f"A check fails under p = {diagnosis.level:.2g}, so that together they have at most 5% false alarms."
+    caption = f"A check fails under p = {LEVEL}, so that together they have at most 5% false alarms."
     return Result(
         exhibits=[Exhibit("checks", "Checks of the assumptions", caption, table=diagnosis.table)],
         tables={"diagnostics": diagnosis.table},

@@ -7,13 +7,14 @@ import pandas as pd
 from scipy import sparse
 
 from rotelab.stats import checks
-from rotelab.stats.bands import ALPHA
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.reading import QUANTITIES
 from rotelab.stats.tester import LEADS, Test, Tester
 
 CHECKS = ("order", "leak", "first_cohort", "pretrend", "controls", "balance", "placebo")  # The most telling first.
 TREND_CHECKS = ("order", "pretrend", "controls")  # Without one of these, parallel trends is untested.
+# A check fails under this p-value. The seven add up to 3.5%, as heavy tails make p-values a little too small.
+LEVEL = 0.005
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,9 @@ class Diagnosis:
     has_jump: bool = False  # Cohorts move more at their stated step than at the one before.
 
     @property
-    def level(self) -> float:
-        """The p-value under which a check fails. It is Bonferroni's, so that all share 5% of false alarms."""
-        return ALPHA / max(1, sum(test is not None for test in self.tests.values()))
-
-    @property
     def failures(self) -> dict[str, Test]:
         """The checks that fail."""
-        return {name: test for name, test in self.tests.items() if test and test.p < self.level}
+        return {name: test for name, test in self.tests.items() if test and test.p < LEVEL}
 
     @property
     def assumptions(self) -> str:
