@@ -276,6 +276,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     """Reads what decides the order from the older trainer's YAML, or from OLMo-core's config.json."""
     try:
         config = yaml.safe_load(path.read_bytes().expandtabs())
+        require(isinstance(config, dict), "it holds no keys")
         data, stated = _core_settings(config) if "data_loader" in config else _older_settings(config)
         stated |= {key: int(stated[key]) for key in ("seed", "length", "batch_size")}
     except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
