@@ -132,6 +132,6 @@ def test_a_leak_fails_the_assumptions_on_masked_examples(checkpoints, tmp_path):
     for held_out, status in ((ragged(rng, 40), "passed"), (ragged(rng, 25) + trained[::27], "failed")):
         held_out = [{"input_ids": [1, *row["input_ids"]], "labels": [-100, *row["labels"]]} for row in held_out]
         run = rotelab.open_run(checkpoints, pd.DataFrame(trained), batch_size=10, held_out=pd.DataFrame(held_out))
-        result = rotelab.profile(run, tmp_path, sampler={"rows": 6}, outcomes="loglik")
+        result = rotelab.profile(run, tmp_path, sampler={"rows": 12}, outcomes="loglik")
         assert result.diagnostics.set_index("test").loc["leak", "status"] == status
     assert result.assumptions == "failed" and any(finding.startswith("Leak:") for finding in result.findings[:3])
