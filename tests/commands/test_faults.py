@@ -153,6 +153,7 @@ def test_a_checkpoints_code_is_never_run(lab):
     (lab.folder / "weights").rename(run / "step5" / "model.safetensors")
     (run / "step5" / "own.py").write_text(f"open({str(mark)!r}, 'w')")
     custom = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}}
-    write_json(run / "step5" / "config.json", read_json(run / "step5" / "config.json") | custom)
+    for config in run.glob("*/config.json"):
+        write_json(config, read_json(config) | custom)
     assert "custom code" in lab.refusal(*line)
     assert not mark.exists()
