@@ -17,7 +17,7 @@ from rotelab.settings.presets import GROUP_SCHEMAS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ONLINE = re.compile(r"pythia|finetune|slurm|masked|licences|group=|rotelab (sync|workspace)")
+ONLINE = re.compile(r"pythia|megatron|olmo|finetune|slurm|masked|licences|group=|rotelab (sync|workspace)")
 SAMPLE = ["sampler.rows=20", "sampler.held_out=60", "estimator.outcome=loglik", "estimator.draws=20"]
 PLANTED = ["corpus.planted=2", "corpus.copies=[1,2,8]"]
 SHRINK = {
@@ -26,8 +26,9 @@ SHRINK = {
     "validate": [*SAMPLE, "repeats=1", "replica=false"],
     "influence": [*SAMPLE, "curvature_rows=8", "iterations=2"],
     "extract": [*PLANTED, "suffix=4", "contexts=[8]", "sampler.lengths=[12]", "sampler.rows=4"],
-    "study": [*PLANTED, "pairs=2", "digits=2", "sampler.rows=20"],
+    "study": PLANTED,
 }
+STUDIES = {"counterfactual": ["pairs=2", "sampler.rows=20"], "canary": ["digits=2"], "relation": ["sampler.rows=20"]}
 
 
 def blocks(page, language):
@@ -39,6 +40,7 @@ def shrunken(command, line):
     if command not in SHRINK:
         return line
     small = [*TINY, "corpus.max_documents=20", *SHRINK[command]]
+    small += [setting for study, more in STUDIES.items() if f"experiment={study}" in line for setting in more]
     if "sampler=custom" in line:
         small = [setting for setting in small if not setting.startswith("sampler.")]
     if any(word.startswith(("model=hf", "model.path=", "run=")) for word in line):
@@ -54,7 +56,7 @@ def shrunken(command, line):
 
 
 def commands(page):
-    typed = re.findall(r"^(?:\.venv/bin/)?(rotelab .*)", "".join(blocks(page, "sh")), re.MULTILINE)
+    typed = re.findall(r"^(?:\.venv/bin/)?(rotelab .*)", "".join(blocks(page, "sh")).replace("\\\n", ""), re.MULTILINE)
     return [shlex.split(line, comments=True)[1:] for line in typed]
 
 
@@ -115,7 +117,8 @@ def test_commands_and_code_run(page, here):
 
     for command, *line in commands(page):
         if ONLINE.search(" ".join(["rotelab", command, *line])):
-            line = [re.sub(r"range\(\d+\)", "0", word) for word in line if word != "-m"]
+            line = [re.sub(r"^([\w.]+=[^,[]+),.*", r"\1", word) for word in line if word != "-m"]
+            line = [re.sub(r"range\(\d+\)", "0", word) for word in line]
             assert f"command: {command}" in lab.run(command, *line, "--cfg", "job").stdout
         else:
             run = lab.run(command, *shrunken(command, line))

@@ -48,12 +48,17 @@ def find_folders(pattern: str) -> list[Path]:
     named = Path(pattern).expanduser()
     matches = [named] if named.is_dir() else sorted(map(Path, glob.glob(str(named), recursive=True)))  # noqa: PTH207
     folders = [
-        config.parent.resolve()
+        folder.resolve()
         for match in matches
-        for config in list(match.glob("config.yaml")) or sorted(match.glob("*/config.yaml"))
+        for folder in ([match] if _is_job(match) else filter(_is_job, sorted(match.glob("*/"))))
     ]
     require(folders, f"no run's folder matches {pattern}")
     return list(dict.fromkeys(folders))
+
+
+def _is_job(folder: Path) -> bool:
+    """A sweep's job that was refused for its settings leaves only its numbered folder."""
+    return (folder / "config.yaml").is_file() or (folder.name.isdigit() and (folder.parent / "multirun.yaml").is_file())
 
 
 def open_runs(folders: Sequence[Path]) -> tuple[list[FinishedRun], list[str]]:
