@@ -141,7 +141,7 @@ def _describe(table: pd.DataFrame) -> Result:
             for row in rows.itertuples()
         )
         findings.append(f"{name} minus no mitigation: {'; '.join(changes)}.")
-    with style.figure() as figure:
+    with style.figure(height=3.6) as figure:
         axes = figure.add_subplot(
             xlabel="Change in held-out loss (nats per token)", ylabel="Change in memorisation (nats per token)"
         )
