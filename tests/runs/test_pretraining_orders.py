@@ -154,6 +154,7 @@ def test_maps_beside_the_corpus_are_used_and_held_to_the_settings(opened, neox, 
         ({"seed": 1234, "length": 16, "samples": 256, "split": [9, 1, 0]}, "but another order"),
         ({"batch_size": 16}, "had seen 320 sequences, but training asked for 258"),
         ({"length": 17}, "another seed, length"),
+        ({"seed": 1, "length": 16, "samples": 256}, "are of another seed"),
         ({"maps": f"{MEGATRON}/one_epoch_maps", "seed": 1}, "not made with seed 1"),
         ({"maps": f"{MEGATRON}/one_epoch_maps", "length": 17}, "for a length of 16"),
     ]:
@@ -258,6 +259,11 @@ def test_the_older_trainer_counts_epochs_from_zero(opened):
     two_epochs = opened(OLMO_KEYS | {"flavor": "olmo", "seed": 34521}, [0, 40])
     np.testing.assert_array_equal(everything(two_epochs)[232:], np.load(OLMO / "served.npy"))
     assert two_epochs.held_out is None and "after step 29" in two_epochs.notes[-2]
+
+
+def test_olmo_ids_of_a_wider_type_are_refused(opened):
+    with pytest.raises(InputError, match="wider than uint16"):
+        opened(OLMO_KEYS | {"dtype": "uint16"}).sequences.take(np.arange(4))
 
 
 def test_olmo_cores_config_gives_its_groups_and_its_mix(opened, tmp_path):

@@ -203,6 +203,7 @@ class StopEarly(Callback):
         ({}, {"loss": lambda logits, targets: logits.mean(dim=0)}, "must return one number"),
         ({}, {"optimizer": {"_target_": "torch.optim.SGD", "lr": 1}}, "set trainer.lr"),
         ({}, {"loss": "custom"}, "needs trainer.loss._target_"),
+        ({}, {"loss": "goldfish", "goldfish_window": 999}, "would drop nothing"),
         ({}, {"goldfish_k": 3}, "would be ignored"),
         ({}, {"accumulate": 3}, "multiple of trainer.accumulate"),
         ({}, {"precision": "16-mixed"}, "bf16-mixed"),

@@ -48,7 +48,7 @@ def compare(runs: Any, *, outcome: str | None = None, baseline: str | None = Non
             summary |= {"metrics": run.metrics, "provenance": plain(run.provenance)}
             finished.append(FinishedRun(str(name), run.config, summary, run.tables))
         else:
-            require(isinstance(run, str | Path), f"compare takes results and folders, not a {type(run).__name__}")
+            require(isinstance(run, str | Path), f"compare takes a Result or a folder, not {type(run).__name__}")
             opened, left_out = open_runs(find_folders(str(run)))
             finished, notes = finished + opened, notes + left_out
     outcome = outcome or _usual_outcome(finished)

@@ -72,7 +72,8 @@ def number_groups(labels: pd.Series, sequences: np.ndarray, is_trained: np.ndarr
     if is_number and trained.nunique() > MOST_NUMBERS:
         edges = np.unique(np.quantile(trained.to_numpy(float), [0.25, 0.5, 0.75], method="lower"))
         edges = edges[edges < trained.max()]
-        group = np.where(values.notna(), np.searchsorted(edges, values.to_numpy(float, na_value=np.nan)), -1)
+        is_within = values.between(trained.min(), trained.max()).fillna(False)  # A control may lie beyond them all.
+        group = np.where(is_within, np.searchsorted(edges, values.to_numpy(float, na_value=np.nan)), -1)
         ranges = trained.groupby(group[is_trained & (group >= 0)]).agg(["min", "max"]).to_numpy(float)
         return group, [f"{low:g} to {high:g}" if low < high else f"{low:g}" for low, high in ranges]
     if is_number:

@@ -100,7 +100,8 @@ def describe_breakdown(breakdown: Breakdown, outcome: str) -> Result:
         if not np.isnan(p):
             test = f"The test that the groups have one effect gives p = {p:.2g}."
         if len(rows):
-            findings.append(f"By {breakdown.by}, the {quantity} effect on {outcome} is: {effects}{more}. {test}")
+            subject = f"the {quantity} effect on {outcome} (trained minus control)"
+            findings.append(f"By {breakdown.by}, {subject} is: {effects}{more}. {test}")
     if borrowing := table["group"][~table["own_controls"] & (table["sequences"] > 0)].unique().tolist():
         notes.append(
             f"Where {breakdown.by} is {', '.join(borrowing)}, there are fewer than {FEWEST} controls, so all controls "

@@ -8,7 +8,10 @@ from rotelab.runs.checkpoints import Checkpoint, LocalCheckpoint, how_to_skip
 from rotelab.scoring.fingerprint import Fingerprint
 
 SETBACK_NATS = 0.1
-SHAPE_KEYS = ("model_type", "hidden_size", "n_embd", "num_hidden_layers", "n_layer", "num_attention_heads", "n_head")
+SHAPE_KEYS = (
+    *("model_type", "hidden_size", "n_embd", "num_hidden_layers", "n_layer", "num_attention_heads", "n_head"),
+    *("hidden_act", "activation_function", "use_parallel_residual"),
+)
 
 
 Audited = Sequence[tuple[Checkpoint, Fingerprint]]  # In order of step.

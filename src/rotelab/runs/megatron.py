@@ -91,8 +91,18 @@ def _from_seed(corpus: MegatronCorpusConfig, cache: Cache) -> _Ordered:
         "Megatron-LM and GPT-NeoX give these settings different orders: add corpus.flavor=megatron or neox",
     )
     stream = streams.pop()
-    for saved in _beside(path):
-        if {"random_seed", "sequence_length", "num_samples"} <= saved.description.keys() and _fits(saved, corpus):
+    stated = [
+        saved
+        for saved in _beside(path)
+        if {"random_seed", "sequence_length", "num_samples"} <= saved.description.keys()
+    ]
+    if stated and not any(_fits(saved, corpus) for saved in stated):
+        raise InputError(
+            f"the maps beside the corpus, such as {stated[0].label}, are of another seed, length or number of samples. "
+            "If they are this run's, leave corpus.seed out. If not, link the .bin and .idx into a folder of their own"
+        )
+    for saved in stated:
+        if _fits(saved, corpus):
             _require_no_blend(saved)
             require(
                 check_maps(saved, documents, seed, cache)[0] == stream,

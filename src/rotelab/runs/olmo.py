@@ -142,6 +142,8 @@ class _Shuffled:
 
     def take(self, ids: np.ndarray) -> Sequences:
         sequences, limits = self.source.take(ids), self.settings.instance_filter
+        if len(ids) > 1 and sequences.array[:, 1::2].max() <= 1 < sequences.tokens.max():
+            raise InputError(f"every second id is 0 or 1, so the files' type is wider than {self.settings.dtype}")
         if not limits or not (silenced := is_repetitive(sequences.array, **limits)).any():
             return sequences
         return replace(sequences, mask=np.repeat(~silenced, self.shape[1]))

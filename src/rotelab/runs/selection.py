@@ -35,7 +35,8 @@ def choose_checkpoints(
         return [source.released()], source.passed_over(names)
     notes = source.passed_over(names)
     require(names, " ".join([f"{path} has no checkpoints named step{{N}} or checkpoint-{{N}}.", *notes]).rstrip("."))
-    require(not (base and 0 in names), f"{path} has a step 0 of its own, so leave model.base out")
+    is_adapted = source.folder and any(source.folder.glob("*/adapter_config.json"))  # They need their base anyway.
+    require(is_adapted or not (base and 0 in names), f"{path} has a step 0 of its own, so leave model.base out")
     start = None if 0 in names else source.base_checkpoint()
     available = [0, *names] if start else list(names)
 

@@ -52,6 +52,10 @@ def toy_run(
     )
     if base:
         require_fit(base, sequences)
+    require(
+        trainer.loss != "goldfish" or trainer.goldfish_window <= sequences.shape[1],
+        f"goldfish would drop nothing from sequences of {sequences.shape[1]} tokens: lower trainer.goldfish_window",
+    )
     about: dict[str, Any] = {"source": corpus.sequences.digest, "digest": sequences.digest}
     about |= {"rows": sequences.shape[0], "length": sequences.shape[1]}
     return TrainingRun(
