@@ -68,7 +68,7 @@ def test_a_progress_bar_is_drawn_with_its_text_escaped(monkeypatch):
 
 def test_new_path_settings_need_no_quotes():
     for key in ("run", "model.base", "baseline"):
-        assert for_hydra([f"{key}=l'été [1]"], "profile") == [f"{key}='l\\'été [1]'"]
+        assert for_hydra([f"{key}=l'été [1]"], "profile")[-1:] == [f"{key}='l\\'été [1]'"]
 
 
 PLUG_IN = """

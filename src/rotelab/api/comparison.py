@@ -26,7 +26,8 @@ def compare(runs: Any, *, outcome: str | None = None, baseline: str | None = Non
     Args:
         runs: A glob of folders, a list of results and folders, or a dict of results by name.
         outcome: The column of the panels to compare. None: loglik, or else the first that the runs estimated.
-        baseline: What differences are taken from: a run's name or folder, or a setting's value. None: the first.
+        baseline: What differences are taken from: a run's name or folder, or a setting's value. None: the first
+            by name, and folders come before results.
         seed: Seeds the draws behind the bands.
 
     Returns:
