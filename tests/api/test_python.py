@@ -209,5 +209,6 @@ def test_panels_of_loss_are_compared_by_loss(lab):
     folders = [lab.run("estimate", f"panel={lab.folder}/{scale}.csv", "estimator.draws=0").out for scale in (1, 2)]
     estimate = rotelab.estimate(panel.set_index(["sequence", "step"]), "loss", draws=0).aggregates
     effect = estimate.query("aggregation == 'instantaneous' and level.isna()")["effect"].item()
-    differences = rotelab.compare(folders).differences.set_index("quantity")["difference"]
-    assert abs(differences["instantaneous"]) == pytest.approx(abs(effect))
+    for runs in (folders, {"before": rotelab.load(folders[0]), "after": folders[1]}):
+        differences = rotelab.compare(runs).differences.set_index("quantity")["difference"]
+        assert differences["instantaneous"] == pytest.approx(effect)

@@ -11,7 +11,7 @@ import rotelab
 from rotelab.comparison import compare_runs
 from rotelab.report.comparison import describe_comparison
 from rotelab.report.result import Result
-from rotelab.storage.finished import FinishedRun
+from rotelab.storage.finished import FinishedRun, by_name
 
 PANELS = Panels(steps=(0, 10, 20, 30, 40), sequences=20, held_out=60, batches=10)
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
@@ -69,9 +69,10 @@ def test_over_seeds_a_difference_is_a_paired_t_test_or_welchs():
         assert (row["lower"], row["upper"]) == pytest.approx(test.confidence_interval(), rel=1e-3) and row["seeds"] == 3
 
 
-def test_the_baseline_is_the_first_by_name_unless_one_is_named():
+def test_the_baseline_is_the_first_unless_one_is_named():
+    assert by_name([Path("sweep/10"), Path("sweep/2")]) == [Path("sweep/2"), Path("sweep/10")]
     runs = [
-        finished(f"sweep/{at}", panel(at), trainer={"loss": loss}) for at, loss in [(10, "goldfish"), (2, "standard")]
+        finished(f"sweep/{at}", panel(at), trainer={"loss": loss}) for at, loss in [(20, "standard"), (10, "goldfish")]
     ]
     for baseline, loss in [
         (None, "standard"),

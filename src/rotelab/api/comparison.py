@@ -1,6 +1,7 @@
 """Comparisons of results, in memory or in folders."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,7 @@ def compare(runs: Any, *, outcome: str | None = None, baseline: str | None = Non
     Args:
         runs: A glob of folders, a list of results and folders, or a dict of results by name.
         outcome: The column of the panels to compare. None: loglik, or else the first that the runs estimated.
-        baseline: What differences are taken from: a run's name or folder, or a setting's value. None: the first
-            by name, and folders come before results.
+        baseline: What differences are taken from: a run's name or folder, or a setting's value. None: the first.
         seed: Seeds the draws behind the bands.
 
     Returns:
@@ -39,8 +39,7 @@ def compare(runs: Any, *, outcome: str | None = None, baseline: str | None = Non
     given = [runs] if isinstance(runs, str | Path | Result) else runs
     require(isinstance(given, Iterable), "compare takes a glob of folders, or a list of results and folders")
     if not isinstance(given, Mapping):
-        listed = list(given)
-        given = {f"run {at + 1:0{len(str(len(listed)))}}": run for at, run in enumerate(listed)}
+        given = {f"run {at}": run for at, run in enumerate(given, 1)}
     finished: list[FinishedRun] = []
     notes: list[str] = []
     for name, run in given.items():
@@ -51,6 +50,8 @@ def compare(runs: Any, *, outcome: str | None = None, baseline: str | None = Non
         else:
             require(isinstance(run, str | Path), f"compare takes a Result or a folder, not {type(run).__name__}")
             opened, left_out = open_runs(find_folders(str(run)))
+            if isinstance(runs, Mapping) and len(opened) == 1:
+                opened = [replace(opened[0], name=str(name))]
             finished, notes = finished + opened, notes + left_out
     outcome = outcome or _usual_outcome(finished)
     common = {"command": "compare", "seed": seed, "seeds": vars(SeedsConfig().plus(seed))}

@@ -83,4 +83,6 @@ def examples_of_profile(
 
 
 def _broken_down(scores: Scores, labels: pd.Series | None) -> Result:
-    return Result() if labels is None else describe_breakdown(break_down(scores, labels), scores.outcome)
+    return (
+        Result() if labels is None else describe_breakdown(break_down(scores, labels), scores.outcome, scores.direction)
+    )

@@ -37,7 +37,7 @@ def compare_runs(
         outcome: The column of the panels to compare.
         seed: Seeds the draws behind bands and correlations.
         baseline: What differences are taken from: a run's name or folder, or a setting such as `trainer.loss=standard`
-            or just `standard`. None: the setting of the run that is first by name.
+            or just `standard`. None: the first run's setting.
 
     Returns:
         Data, which `rotelab.report.comparison.describe_comparison` puts into words and figures.

@@ -1,6 +1,5 @@
 """Which settings tell finished runs apart, and which runs are seeds of one setting."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -55,12 +54,12 @@ class Run:
 
 
 def distinct_runs(finished: Sequence[FinishedRun]) -> tuple[list[Run], list[str]]:
-    """Returns the runs in the order of their names, and a note for each that repeats an earlier one.
+    """Returns the runs in the order given, and a note for each that repeats an earlier one.
 
     A repeat has the same settings, seeds and scores. Runs that look alike but hold other scores, as two panels at one
     path do, become settings of their own.
     """
-    finished = _named_apart(sorted(finished, key=lambda run: _natural(run.name)))
+    finished = _named_apart(list(finished))
     corpora = _corpora(finished)
     settings = _completed(
         [_settings(run) | {"corpus.content": name} for run, name in zip(finished, corpora, strict=True)]
@@ -116,11 +115,6 @@ def settings_named(name: str, settings: dict[str, list[Run]]) -> list[str]:
             require(len(labels) == 1, f"baseline={name} could be any of: {'; '.join(labels)}")
             return labels
     return []
-
-
-def _natural(name: str) -> list[tuple[int, str]]:
-    """Sorts a sweep's folder 10 after its folder 2."""
-    return [(int(digits or -1), text) for digits, text in re.findall(r"([0-9]*)([^0-9]*)", name)]
 
 
 def _named_apart(runs: list[FinishedRun]) -> list[FinishedRun]:

@@ -12,6 +12,7 @@ from rotelab.profiling.groups import Breakdown
 from rotelab.report.passages import GAP, MOST_TOKENS, Passage, marked_pieces
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.wording import format_interval, format_number
+from rotelab.stats.directions import sign_of
 from rotelab.stats.groups import FEWEST
 
 LISTED_AT = 0.1  # The false discovery rate of the counts in the findings.
@@ -86,21 +87,22 @@ def describe_tokens(examples: Examples, tokens: Sequence[ExampleTokens], tokeniz
     return Result(exhibits=[exhibit] if passages else [])
 
 
-def describe_breakdown(breakdown: Breakdown, outcome: str) -> Result:
+def describe_breakdown(breakdown: Breakdown, outcome: str, direction: str | None) -> Result:
     """Gives each group's effect, and says whether the groups differ."""
-    table, findings, notes = breakdown.table, [], []
+    table, findings, notes, sign = breakdown.table, [], [], sign_of(direction)
     for quantity, p in breakdown.p_values.items():
         rows = table[(table["quantity"] == quantity) & (table["sequences"] > 0)]
         named = rows.loc[rows.nlargest(NAMED_GROUPS, "sequences").index.sort_values()]
         effects = "; ".join(
-            f"{row.group} {format_interval(row.effect, row.lower, row.upper)}" for row in named.itertuples()
+            f"for {row.group}, {format_interval(sign * row.effect, *sorted([sign * row.lower, sign * row.upper]))}"
+            for row in named.itertuples()
         )
         more = f"; and {len(rows) - len(named)} smaller groups" if len(rows) > len(named) else ""
         test = "Too few groups are large enough to compare."
         if not np.isnan(p):
             test = f"The test that the groups have one effect gives p = {p:.2g}."
         if len(rows):
-            subject = f"the {quantity} effect on {outcome} (trained minus control)"
+            subject = f"the {quantity} {'fall in' if sign < 0 else 'effect on'} {outcome}"
             findings.append(f"By {breakdown.by}, {subject} is: {effects}{more}. {test}")
     if borrowing := table["group"][~table["own_controls"] & (table["sequences"] > 0)].unique().tolist():
         notes.append(

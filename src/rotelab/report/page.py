@@ -12,6 +12,7 @@ import pandas as pd
 
 from rotelab.report.passages import Passage
 from rotelab.storage.folders import flatten, to_yaml
+from rotelab.terminal import printable
 
 if TYPE_CHECKING:
     from rotelab.report.result import Exhibit, Result
@@ -106,7 +107,8 @@ def _texts(tag: str, markup: str) -> list[str]:
 def _render(result: "Result", figures: Figures, provenance: Mapping[str, Any], *, standalone: bool) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    templates = Environment(loader=PackageLoader("rotelab.report", "."), autoescape=True, undefined=StrictUndefined)
+    loader = PackageLoader("rotelab.report", ".")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, finalize=_without_controls)
     templates.filters["cell"] = _cell
     return templates.get_template("page.html.jinja").render(
         standalone=standalone,
@@ -117,6 +119,10 @@ def _render(result: "Result", figures: Figures, provenance: Mapping[str, Any], *
         provenance=list(flatten(provenance)),
         config=to_yaml(result.config),
     )
+
+
+def _without_controls(value: Any) -> Any:
+    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
 
 
 def _embedded(png: bytes) -> dict[str, Any]:

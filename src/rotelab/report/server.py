@@ -10,7 +10,7 @@ from typing import Any
 from rotelab.errors import InputError, require
 from rotelab.report.tracking import ARTIFACT_KEY, SENT, tracking, wandb_environment
 from rotelab.settings.tracker import PROJECT, TrackerConfig, require_uploads
-from rotelab.storage.finished import FinishedRun
+from rotelab.storage.finished import FinishedRun, by_name
 
 FETCHED = ("settings", "panel", "extraction")
 CURVES = {
@@ -81,7 +81,7 @@ def fetch_group(tracker: TrackerConfig, group: str, folder: Path) -> list[Path]:
             for name in _artifact_names(run):
                 api.artifact(f"{project}/{name}:latest").download(str(folders[-1]))
     require(folders, f"the W&B project {tracker.project} has no runs in the group {group}")
-    return sorted(folders)
+    return by_name(folders)
 
 
 def _artifact_names(run: Any) -> list[str]:

@@ -1,7 +1,8 @@
 """Finished runs, read back from their folders or held in memory."""
 
 import glob
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -53,7 +54,16 @@ def find_folders(pattern: str) -> list[Path]:
         for folder in ([match] if _is_job(match) else filter(_is_job, sorted(match.glob("*/"))))
     ]
     require(folders, f"no run's folder matches {pattern}")
-    return list(dict.fromkeys(folders))
+    return by_name(set(folders))
+
+
+def by_name(folders: Iterable[Path]) -> list[Path]:
+    """Sorts folders as people do, with a sweep's job 10 after its job 2."""
+
+    def parts(folder: Path) -> list[tuple[int, str]]:
+        return [(int(digits or -1), text) for digits, text in re.findall(r"([0-9]*)([^0-9]*)", str(folder))]
+
+    return sorted(folders, key=parts)
 
 
 def _is_job(folder: Path) -> bool:
