@@ -33,7 +33,8 @@ def describe_membership(membership: Membership, examples: Examples) -> Result:
     if len(fresh) and examples.direction:
         findings.append(
             f"At a sequence's first checkpoint, the best membership score has an AUC of {fresh['auc'].max():.3f}. The "
-            f"test of single examples, which knows the order, has {examples.auc:.3f} over its {len(examples.table):,} sequences."
+            f"test of single examples, which knows the order, has {examples.auc:.3f} over its "
+            f"{len(examples.table):,} sequences."
         )
     caption = (
         "How well each score tells trained sequences from the controls, with pointwise 95% intervals. The reference "
