@@ -38,12 +38,12 @@ def test_plan_sizes_a_sample_from_a_pilot(toy):
 
 
 def test_a_custom_estimator_is_scored_beside_ours(toy, lab, monkeypatch):
-    (lab.folder / "mine.py").write_text(
+    (lab.folder / "my_shift.py").write_text(
         "import rotelab\n\ndef shifted(panel):\n"
         "    return rotelab.estimate(panel, draws=0).cells.eval('effect = effect + 1')\n"
     )
     monkeypatch.syspath_prepend(lab.folder)
-    line = ["repeat=1", "estimator=custom", "estimator._target_=mine.shifted"]
+    line = ["repeat=1", "estimator=custom", "estimator._target_=my_shift.shifted"]
     run = toy.run("validate", *toy.settings, *SAMPLE, *line)
     scores = run.table("validation").set_index("estimator")
     assert scores.loc["shifted", "bias"] == pytest.approx(scores.loc["did", "bias"] + 1)

@@ -72,7 +72,8 @@ def test_over_seeds_a_difference_is_a_paired_t_test_or_welchs():
 def test_the_baseline_is_the_first_unless_one_is_named():
     assert by_name([Path("sweep/10"), Path("sweep/2")]) == [Path("sweep/2"), Path("sweep/10")]
     runs = [
-        finished(f"sweep/{at}", panel(at), trainer={"loss": loss}) for at, loss in [(20, "standard"), (10, "goldfish")]
+        finished(f"sweep/{name}", panel(effect), trainer={"loss": loss})
+        for name, effect, loss in [(20, 2, "standard"), (10, 10, "goldfish")]
     ]
     for baseline, loss in [
         (None, "standard"),
