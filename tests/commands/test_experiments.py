@@ -79,7 +79,9 @@ def test_a_sweep_under_joblib_is_one_group_and_ends_in_a_law(toy):
 
 def test_a_sweep_compares_itself_when_asked(toy):
     line = [*toy.settings, *SAMPLE, "experiment=lesci-schedule", "hydra/launcher=basic", "estimator.outcome=loglik"]
-    assert len(pd.read_parquet(toy.run("profile", *line).out / "comparison" / "correlations.parquet")) == 3
+    sweep = toy.run("profile", *line)
+    assert len(pd.read_parquet(sweep.out / "comparison" / "correlations.parquet")) == 3
+    assert sweep.stdout.count("Report: ") == 3 and "Instantaneous" not in sweep.stdout
 
 
 def test_extraction_runs_are_compared_and_deduplication_stops_extraction(toy):

@@ -85,8 +85,10 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
         result.config, result.seconds = resolved, time.monotonic() - started
         result.provenance |= inputs
         write_results(result, claimed)
+        # A sweep that compares its jobs leads with that comparison, and each job's findings are in its report.
+        lines = [] if sweep and config.then_compare else [*result.findings, *(f"Note: {note}" for note in result.notes)]
         # In one write, so that `| head` cannot close the pipe before W&B has the results.
-        say(*result.findings, *(f"Note: {note}" for note in result.notes), f"Report: {folder.resolve()}/report.html")
+        say(*lines, f"Report: {folder.resolve()}/report.html")
         return tracked.log_folder(folder, result.inputs)
 
 
