@@ -17,6 +17,7 @@ from rotelab.stats.basics import mean_interval, skewed_mean_interval
 from rotelab.stats.forgetting import Plateau, fit_plateau
 from rotelab.stats.laws import fit_law, rates_by
 from rotelab.stats.logistic import fit_joint
+from rotelab.studies.mitigations import gain_beyond_controls
 
 SIZES = np.array([1e5, 1e6, 1e7])
 
@@ -181,6 +182,18 @@ def causal_effects(rng, count):
     return {"Causal effect by kind of passage": covers(lower, upper, 1)}
 
 
+def mitigation(rng, count):
+    """A mitigation takes a skewed amount off each trained sequence, and moves batch-mates and controls too."""
+    batch = np.append(np.arange(count) // 8, np.full(count, np.nan))
+    change = rng.exponential(size=2 * count) - np.append(rng.exponential(size=count), np.zeros(count))
+    change[:count] += np.repeat(0.3 * rng.standard_normal(count // 8), 8)
+    _, lower, upper = gain_beyond_controls(pd.DataFrame({"sequence": range(2 * count), "batch": batch}), change)
+    return {
+        "Mitigation's memorisation": covers(lower, upper, -1),
+        "Mitigation's held-out loss": covers(*skewed_mean_interval(change[count:]).iloc[1:], 1),
+    }
+
+
 def influence(rng, panels):
     """Each sequence's influence is skewed, and shares a part with its batch."""
     did = rotelab.estimate(panels.panel(panels.effects(lambda cohort, lag: 1 + 0 * lag), panels.errors(rng)), draws=0)
@@ -245,5 +258,7 @@ CASES = [
     case("4 passages", causal_effects, 2000, 4),
     case("10 passages", causal_effects, 2000, 10),
     case("40 passages", causal_effects, 2000, 40),
+    case("40 sequences a side", mitigation, 400, 40),
+    case("320 sequences a side", mitigation, 400, 320),
     case("skewed, in batches", influence, 200, replace(EASY, sequences=100, batches=10, skewed=True)),
 ]

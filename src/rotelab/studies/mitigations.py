@@ -63,8 +63,8 @@ def study(run: TrainingRun, mitigations: Mapping[str, Any], count: int | None, s
             add(
                 name,
                 quantity,
-                _gain_beyond_controls(sample, plain - first),
-                _gain_beyond_controls(sample, mitigated - plain),
+                gain_beyond_controls(sample, plain - first),
+                gain_beyond_controls(sample, mitigated - plain),
             )
             if part is sequences:
                 losses = -plain[is_held_out], (plain - mitigated)[is_held_out]
@@ -120,7 +120,7 @@ def _goldfish_parts(run: TrainingRun, sequences: Sequences) -> dict[str, Sequenc
     return {quantity: Sequences(sequences.tokens, sequences.offsets, mask) for quantity, mask in masks.items()}
 
 
-def _gain_beyond_controls(sample: pd.DataFrame, gain: np.ndarray) -> pd.Series:
+def gain_beyond_controls(sample: pd.DataFrame, gain: np.ndarray) -> pd.Series:
     """The trained sequences' mean gain minus the held-out ones', which is DiD on a panel of two steps."""
     known = sample.assign(cohort=np.where(sample["batch"].isna(), np.nan, 1), loglik=gain).dropna(subset="loglik")
     means = rotelab.estimate(pd.concat([known.assign(step=0, loglik=0.0), known.assign(step=1)])).aggregates
@@ -150,7 +150,7 @@ def _describe(table: pd.DataFrame) -> Result:
             x, y = loss.loc[name], memorisation.loc[name]
             yerr, xerr = ([[row["difference"] - row["lower"]], [row["upper"] - row["difference"]]] for row in (y, x))
             axes.errorbar(x["difference"], y["difference"], yerr, xerr, fmt="o", label=style.literal(name))
-        axes.legend()
+        figure.legend(loc="outside upper center", ncols=3)  # Inside, its marks would pass for points.
     caption = "Each mitigation minus the run without one, with 95% intervals. Lower and further left is better."
     return Result(
         findings=findings,
