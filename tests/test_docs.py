@@ -85,7 +85,10 @@ def test_each_plug_in_is_short_and_runs(here, monkeypatch):
     page = ROOT / "docs" / "extending.md"
     assert all(len(code.splitlines()) < 30 for code in blocks(page, "python"))
     Path("mine.py").write_text("\n\n".join(blocks(page, "python")))
-    monkeypatch.delitem(sys.modules, "mine", raising=False)
+    # Other tests have a module of this name too, so neither it nor its folder may outlive this one.
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setitem(sys.modules, "mine", None)
+    del sys.modules["mine"]
     outcome, estimator, sampler = (here.run(command, *shrunken(command, line)) for command, *line in commands(page))
     panel = outcome.table("panel")
     assert (panel["in_top"] >= panel["accuracy"]).all() and (panel["in_top"] > panel["accuracy"]).any()
