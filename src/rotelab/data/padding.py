@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rotelab.data.sequences import Sequences, SequenceSource
+from rotelab.data.sequences import Sequences, SequenceSource, evenly_spaced
 from rotelab.errors import InputError
 from rotelab.storage.cache import digest
 
@@ -73,7 +73,7 @@ def find_padding(source: SequenceSource, special: SpecialIds, advice: str) -> Pa
     """
     count, length = source.shape
     inspected = min(count, INSPECTED_TOKENS // max(length, 1) + 1)
-    sequences = source.take(np.unique(np.linspace(0, count - 1, inspected).astype(np.int64)))
+    sequences = evenly_spaced(source, inspected)
     for token in dict.fromkeys(token for token in (special.pad, *special.boundaries) if token is not None):
         before, after = _end_runs(sequences, token)
         middles = Padding(token).strip(sequences).tokens == token

@@ -173,6 +173,11 @@ class ArraySource:
         return Sequences.from_array(self.array[ids])
 
 
+def evenly_spaced(source: SequenceSource, count: int) -> Sequences:
+    """Reads at most `count` sequences, evenly spaced from the first to the last."""
+    return source.take(np.unique(np.linspace(0, source.shape[0] - 1, count).astype(np.int64)))
+
+
 def blocks_of(source: SequenceSource, ids: np.ndarray | None = None, tokens: int = BLOCK_TOKENS) -> Iterator[Sequences]:
     """Reads all the sequences, or those in `ids`, about so many `tokens` at a time."""
     count, size = source.shape[0] if ids is None else len(ids), tokens // source.shape[1] + 1

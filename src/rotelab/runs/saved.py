@@ -11,7 +11,7 @@ import numpy as np
 from rotelab.data.order import Order
 from rotelab.data.packing import require_same_packing
 from rotelab.data.padding import special_ids
-from rotelab.data.sequences import Sequences, SequenceSource
+from rotelab.data.sequences import Sequences, SequenceSource, evenly_spaced
 from rotelab.data.sources import JoinedSource, TokenFormat, open_sequences
 from rotelab.errors import require
 from rotelab.runs.audit import audit_shapes
@@ -23,7 +23,7 @@ from rotelab.runs.trainer_folder import find_trainer_folder
 from rotelab.storage.cache import Cache
 
 OTHER_COPIES = "Only each sequence's own place in the order is known. Its text may also have been seen in others."
-COMPARED = 2000  # Trained and held-out sequences whose packing is compared.
+INSPECTED = 2000  # Sequences that show how a set is packed, and how its sequences end.
 
 
 def saved_model(
@@ -71,7 +71,7 @@ def with_sequences(
     trained = [checkpoint.origin for checkpoint in run.checkpoints if checkpoint.step != 0]
     trainer = find_trainer_folder(Path(run.name).expanduser() if is_folder(run.name) else None, trained)
     if trainer and not opened.labelled and form.padding == "auto" and trainer.may_mask_end_token():
-        _require_no_end_token(_some(opened.source), special.boundaries)
+        _require_no_end_token(evenly_spaced(opened.source, INSPECTED), special.boundaries)
     path = Path(sequences).expanduser() if isinstance(sequences, str | Path) else None
     settled = settle_order(opened, path, order, batch_size, trainer)
     if settled.order:
@@ -121,7 +121,8 @@ def with_held_out(run: TrainingRun, given: Any, form: TokenFormat, row: np.ndarr
         _require_untrained(ids, run.order, run.last_step)
         return replace(run, held_out=ids)
     outside = open_sequences(given, run.cache, form, special).source
-    require_same_packing(_some(run.sequences), _some(outside), next(iter(special.boundaries), 0))
+    inspected = evenly_spaced(run.sequences, INSPECTED), evenly_spaced(outside, INSPECTED)
+    require_same_packing(*inspected, next(iter(special.boundaries), 0))
     return replace(
         run,
         sequences=JoinedSource(run.sequences, outside),
@@ -160,7 +161,3 @@ def _require_untrained(ids: np.ndarray, order: Order | None, last_step: int | No
     if order:
         trained = ids[order.first_step(ids) <= (order.last_step if last_step is None else last_step)]
         require(not len(trained), f"held-out sequences were trained on, such as {trained[:3].tolist()}")
-
-
-def _some(source: SequenceSource) -> Sequences:
-    return source.take(np.unique(np.linspace(0, source.shape[0] - 1, COMPARED).astype(np.int64)))
