@@ -1,6 +1,9 @@
-"""The suffix index beside the package tokengrams, or with --scale, alone on a large corpus."""
+"""The suffix index beside the packages tokengrams and infini-gram, or with --scale, alone on a large corpus."""
 
 import argparse
+import contextlib
+import io
+import os
 import tempfile
 from pathlib import Path
 
@@ -22,22 +25,57 @@ args = parser.parse_args()
 rng = np.random.default_rng(0)
 
 
-def compare(label, tokens, folder):
+def build_rotelab(tokens, folder):
+    return SuffixIndex.build([tokens], folder).count_many
+
+
+def build_tokengrams(tokens, folder):
     from tokengrams import InMemoryIndex
 
     tokens.tofile(folder / "tokens")
-    ours, index = best_of(lambda: SuffixIndex.build([tokens]), 2)
-    theirs, peer = best_of(lambda: InMemoryIndex.from_token_file(str(folder / "tokens")), 2)
-    print(f"{label}, {len(tokens):,} tokens: build {ours:.2f} s, tokengrams {theirs:.2f} s, {theirs / ours:.1f}x")
-    for length in (8, 50):
-        queries = tokens[rng.integers(0, len(tokens) - length, 100_000)[:, None] + np.arange(length)]
-        listed = queries.tolist()
-        ours, counts = best_of(lambda q=queries: index.count_many(q))
-        theirs, expected = best_of(lambda rows=listed: [peer.count(row) for row in rows])
-        print(
-            f"  100,000 counts of {length} tokens: {ours:.3f} s, tokengrams {theirs:.3f} s, {theirs / ours:.1f}x; "
-            f"{(counts != expected).sum()} differ"
-        )
+    index = InMemoryIndex.from_token_file(str(folder / "tokens"))
+    index.save_index(str(folder / "table"))
+    return lambda queries: [index.count(query) for query in queries]
+
+
+def build_infini_gram(tokens, folder):
+    """Writes the files that its tokenising step would, for one document, and runs its own sort."""
+    from infini_gram.engine import InfiniGramEngine
+    from infini_gram.indexing import build_sa
+
+    np.concatenate([np.uint16([0xFFFF]), tokens]).tofile(folder / "tokenized.0")
+    np.uint64([0]).tofile(folder / "offset.0")
+    options = {"worker_id": 0, "workers": 1, "shards": 1, "token_width": 2, "mem": 4, "cpus": os.cpu_count()}
+    with contextlib.chdir("."), contextlib.redirect_stdout(None), contextlib.redirect_stderr(io.StringIO()):
+        build_sa(argparse.Namespace(save_dir=str(folder), temp_dir=str(folder), **options))
+    # Prefetching is for slow disks, and would only cost it time here.
+    engine = InfiniGramEngine(
+        str(folder), eos_token_id=0, load_to_ram=True, ds_prefetch_depth=0, sa_prefetch_depth=0, od_prefetch_depth=0
+    )
+    return lambda queries: [engine.count(query)["count"] for query in queries]
+
+
+BUILDERS = {"rotelab": build_rotelab, "tokengrams": build_tokengrams, "infini-gram": build_infini_gram}
+
+
+def compare(label, tokens, scratch):
+    """Prints each package's time to build an index on disk, its size, and its time for 100,000 counts."""
+    queries = [tokens[rng.integers(0, len(tokens) - size, 100_000)[:, None] + np.arange(size)] for size in (8, 50)]
+    print(f"{label}, {len(tokens):,} tokens")
+    ours = {}
+    for name, build in BUILDERS.items():
+        folders = [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2)]
+        measured = folders[0]
+        seconds, count = best_of(lambda b=build, left=folders: b(tokens, left.pop()), len(folders))
+        size = sum(path.stat().st_size for path in measured.rglob("*") if path.is_file()) / len(tokens)
+        print(f"  {name}: {size:.1f} bytes per token")
+        print(f"    build {seconds:.2f} s, {seconds / ours.setdefault('build', seconds):.1f}x rotelab's")
+        for batch in queries:
+            given = batch if name == "rotelab" else batch.tolist()
+            seconds, counts = best_of(lambda c=count, q=given: c(q))
+            our_seconds, our_counts = ours.setdefault(batch.shape, (seconds, counts))
+            np.testing.assert_array_equal(counts, our_counts)
+            print(f"    counts of {batch.shape[1]} tokens {seconds:.3f} s, {seconds / our_seconds:.1f}x, all equal")
 
 
 with tempfile.TemporaryDirectory() as scratch:

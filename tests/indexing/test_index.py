@@ -1,10 +1,11 @@
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from rotelab import InputError, SuffixIndex
-from rotelab.indexing import ngrams, windows
+from rotelab.indexing import bisection, ngrams, windows
 from rotelab.indexing import suffix_index as index
 from rotelab.indexing.passages import is_degenerate, most_repeated, number_passages
 
@@ -26,6 +27,8 @@ def random_documents(rng, alphabet):
 @pytest.mark.parametrize("seed", range(12))
 def test_counts_and_places_equal_brute_force(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(index, "REACH", 6)
+    monkeypatch.setattr(bisection, "FEW_QUERIES", 1)
+    monkeypatch.setattr(bisection, "BLOCK_QUERIES", 5)
     rng = np.random.default_rng(seed)
     alphabet = [[0, 1], [1, 256, 257], [0, 65_534, 65_535], [4464, 70_000, 2**31 + 5]][seed % 4]
     documents = random_documents(rng, alphabet)
@@ -51,6 +54,23 @@ def test_counts_and_places_equal_brute_force(seed, tmp_path, monkeypatch):
 def test_known_traps(documents, counts):
     built = SuffixIndex.build(documents)
     assert {query: built.count(query) for query in counts} == counts
+
+
+def test_an_index_takes_six_bytes_per_token(tmp_path):
+    SuffixIndex.build([np.arange(60_000)], tmp_path)
+    assert sum(path.stat().st_size for path in tmp_path.iterdir() if path.is_file()) < 6.05 * 60_000
+
+
+@pytest.mark.parametrize("length", [1, 3, 5, 12])
+def test_an_index_of_the_first_format_gives_every_count_and_place(length):
+    stored = Path(__file__).parents[1] / "stored/format-1"
+    documents, opened = np.load(stored / "rows.npy"), SuffixIndex.load(stored / "index")
+    assert opened.shards[0].itemsize == 8 and opened.tokens == documents.size
+    ngrams = np.lib.stride_tricks.sliding_window_view(documents, length, axis=1)
+    distinct, counts = np.unique(ngrams.reshape(-1, length), axis=0, return_counts=True)
+    assert np.array_equal(opened.count_many(distinct), counts)
+    for query in distinct[:: len(distinct) // 5]:
+        assert np.array_equal(opened.locate(query), np.argwhere((ngrams == query).all(axis=2)))
 
 
 def test_a_cut_index_is_refused(tmp_path):

@@ -12,10 +12,11 @@ from rotelab.data.tokenized import TokenizedCorpus
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import require
 from rotelab.indexing.blocks import row_blocks, store_blocks
-from rotelab.indexing.suffix_index import BYTES_A_TOKEN, FORMAT, SHARD_TOKENS, Blocks, SuffixIndex
+from rotelab.indexing.suffix_index import BYTES_PER_TOKEN, SHARD_TOKENS, Blocks, SuffixIndex
 from rotelab.storage.cache import Cache, digest
 from rotelab.storage.limits import require_disk
 
+CACHE_VERSION = 1  # Indexes of both formats give the same answers, so they share a key.
 COMPARED_WHOLE = 1 << 28  # Tokens. Of a larger corpus, some sequences stand for all.
 COMPARED_SEQUENCES = 256
 
@@ -31,14 +32,14 @@ class Indexable:
 
     def write(self, folder: Path, shard_tokens: int = SHARD_TOKENS) -> None:
         """Builds the index in `folder`, and saves the tokenizer beside it."""
-        require_disk(folder, BYTES_A_TOKEN * self.tokens, f"an index of {self.tokens:,} tokens")
+        require_disk(folder, BYTES_PER_TOKEN * self.tokens, f"an index of {self.tokens:,} tokens")
         SuffixIndex.from_blocks(self.blocks, folder, shard_tokens, {"corpus": self.digest})
         if self.tokenizer:
             self.tokenizer.save(folder)
 
     def cached(self, cache: Cache) -> SuffixIndex:
         """Finds the index in the cache, or builds it there."""
-        return SuffixIndex.load(cache.folder("indexes", [FORMAT, self.digest], self.write))
+        return SuffixIndex.load(cache.folder("indexes", [CACHE_VERSION, self.digest], self.write))
 
 
 def indexable_text(text: TokenizedCorpus) -> Indexable:

@@ -13,19 +13,20 @@ import numpy as np
 
 from rotelab.data.sequences import as_array, as_ids
 from rotelab.errors import InputError, require
+from rotelab.indexing.bisection import equal_ranges, leading_bytes
 from rotelab.progress import progress
 from rotelab.storage.cache import read_json, write_json
 from rotelab.storage.claims import Claim, claim
 from rotelab.storage.limits import require_memory
 
-FORMAT = 1
+FORMAT = 2  # Format 1 differs only in taking 8 bytes for each place among the suffixes.
 BOUNDARY = -1
 BLOCK_TOKENS = 1 << 18
 SHARD_TOKENS = 1 << 25
 SMALLEST_SHARD = 1 << 18  # Down to this size, a corpus is shared out so that every worker has a shard.
 WORKERS = min(4, os.cpu_count() or 1)  # Each needs some 20 bytes per token of its shard.
 FILES = ("index.json", "text.bin", "ends.npy", "shard[0-9]*.npy")
-BYTES_A_TOKEN = 10  # Its id and its place among the suffixes.
+BYTES_PER_TOKEN = 6  # Its id and its place among the suffixes.
 REACH = 1024  # How far past its end a shard's suffixes are sorted. Longer queries are checked one by one.
 
 Blocks = Callable[[], Iterable[np.ndarray]]  # The corpus in pieces, with BOUNDARY after each document.
@@ -53,7 +54,7 @@ class SuffixIndex:
         checked = [as_ids(document) for document in documents]
         require(all(not len(ids) or ids.min() >= 0 for ids in checked), "token ids cannot be negative")
         if folder is None:
-            require_memory(BYTES_A_TOKEN * sum(map(len, checked)), "the index", "give a folder to build it in")
+            require_memory(BYTES_PER_TOKEN * sum(map(len, checked)), "the index", "give a folder to build it in")
 
         def blocks() -> Iterator[np.ndarray]:
             boundary, size = np.array([BOUNDARY]), 0
@@ -160,9 +161,8 @@ class SuffixIndex:
         """Where each occurrence starts in `text`, ascending."""
         ids = as_ids(ids)
         ranges = self._ranges(ids[None, :REACH])
-        starts = np.sort(
-            np.concatenate([[], *(start + shard[a[0] : b[0]] for start, shard, a, b in ranges)]).astype(int)
-        )
+        by_shard = [np.int64(start) + shard[first[0] : last[0]] for start, shard, first, last in ranges]
+        starts = np.sort(np.concatenate([np.empty(0, np.int64), *by_shard]))
         if len(ids) <= REACH:
             return starts
         whole = [ids.min() >= 0 and np.array_equal(self.text[at : at + len(ids)], ids + np.int64(1)) for at in starts]
@@ -192,21 +192,12 @@ class SuffixIndex:
             possible = np.flatnonzero((sequences.min(axis=1) >= 0) & (sequences.max(axis=1) < limit))
         queries = symbols.view(f"S{symbols.itemsize * sequences.shape[1]}")[:, 0]
         # In order, one search finds in the processor's cache most of what the last one read.
-        order = possible[np.argsort(queries[possible].astype("S8").view(">u8").astype(np.uint64))]
+        order = possible[np.argsort(leading_bytes(queries[possible]))]
         queries = queries[order]
 
         def search(start: int, shard: np.ndarray) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
-            # Every suffix's first tokens as one byte string, without a copy, so that NumPy does the search.
-            heads = np.ndarray(len(shard), queries.dtype, self.text, start * symbols.itemsize, (symbols.itemsize,))
-            low = np.searchsorted(heads, queries, sorter=shard)
-            high, open_ended = low.copy(), np.arange(len(low))
-            for _ in range(2):  # Most queries occur once or never, which needs no second search.
-                open_ended = open_ended[high[open_ended] < len(shard)]
-                open_ended = open_ended[heads[shard[high[open_ended]]] == queries[open_ended]]
-                high[open_ended] += 1
-            high[open_ended] = np.searchsorted(heads, queries[open_ended], "right", sorter=shard)
             first, last = np.zeros((2, len(sequences)), np.int64)
-            first[order], last[order] = low, high
+            first[order], last[order] = equal_ranges(self.text[start:], shard, queries)
             return start, shard, first, last
 
         starts = accumulate(map(len, self.shards), initial=0)
@@ -239,7 +230,7 @@ def _sort_suffixes(text: np.ndarray, count: int) -> np.ndarray:
     by_byte = np.empty(len(content), np.int32)
     if libdivsufsort.divsufsort(content.ctypes, by_byte.ctypes, len(content)):
         raise MemoryError
-    suffixes, done = np.empty(count, np.int64), 0
+    suffixes, done = np.empty(count, np.uint32), 0
     for block in np.array_split(by_byte, len(by_byte) // (1 << 18) + 1):
         kept = block.compress((block & (text.itemsize - 1) == 0) & (block < count * text.itemsize))
         suffixes[done : done + len(kept)] = kept >> (text.itemsize // 2)
