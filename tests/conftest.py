@@ -13,12 +13,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from mock_hub import MockHub
 from omegaconf import OmegaConf
 from support import TINY, write_corpus
 
 from rotelab.cli import main as cli
+from rotelab.report import drawing
 from rotelab.storage.cache import Cache, read_json
 
 
@@ -114,19 +114,18 @@ class Lab:
 @pytest.fixture(scope="session", autouse=True)
 def draw_each_kind_of_figure_once():
     """Drawing is most of a tiny job's time, so figures with the same labels share the first one's picture."""
-    pictures, savefig = {}, Figure.savefig
+    pictures, images_of = {}, drawing.images_of
 
-    def save(figure, file, **options):
-        if not isinstance(file, io.BytesIO):
-            return savefig(figure, file, **options)
-        kind = options.get("format"), *((axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes)
+    def shared(figure, endings):
+        kind = endings, *((axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes)
         if kind not in pictures:
-            savefig(figure, drawn := io.BytesIO(), **options)
-            pictures[kind] = drawn.getvalue()
-        return file.write(pictures[kind])
+            pictures[kind] = images_of(figure, endings)
+        return pictures[kind]
 
+    shared.real = images_of
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Figure, "savefig", save)
+        patch.setattr(drawing, "images_of", shared)
+        patch.setattr(drawing, "can_fork", lambda: False)  # A child's pictures would not be shared.
         yield
 
 

@@ -26,7 +26,7 @@ SMALL = {"sampler": {"rows": 12, "held_out": 40}, "estimator": {"draws": 0}}
 
 @pytest.fixture(autouse=True)
 def no_drawing(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("rotelab.report.saving.draw_figures", lambda *_, **__: {})
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ PANEL = f"panel={GOLDEN / 'two.csv'}"
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"a figure"))
+    monkeypatch.setattr("rotelab.report.drawing.images_of", lambda _, endings: dict.fromkeys(endings, b"a figure"))
 
 
 def contents(folder):

@@ -89,7 +89,7 @@ CUSTOM = ["estimator=custom", "estimator._target_=my_scaling.scaled"]
 def plug_in(lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr("rotelab.report.saving.images_of", lambda *_: {})
+    monkeypatch.setattr("rotelab.report.saving.draw_figures", lambda *_, **__: {})
     (path := lab.folder / "my_scaling.py").write_text(PLUG_IN)
     yield path
     sys.modules.pop("my_scaling", None)

@@ -16,7 +16,7 @@ from rotelab.studies import mitigations
 
 @pytest.fixture(autouse=True)
 def no_drawing(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("rotelab.report.saving.draw_figures", lambda *_, **__: {})
 
 
 def test_each_family_has_its_own_size_law_and_beams_are_held_to_greedy_outputs(lab):

@@ -20,7 +20,7 @@ STORED = Path(__file__).parents[1] / "stored" / "format-1" / "run0"
 @pytest.fixture(autouse=True)
 def server(lab, monkeypatch):
     """Also leaves the figures out, since drawing is most of these jobs' time."""
-    monkeypatch.setattr("rotelab.report.saving.images_of", lambda *_: {})
+    monkeypatch.setattr("rotelab.report.saving.draw_figures", lambda *_, **__: {})
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         monkeypatch.delenv(name)
     with MockWandb() as mock:

@@ -21,7 +21,7 @@ from rotelab.settings.sampler import CohortsConfig
 
 @pytest.fixture(autouse=True)
 def no_drawing(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    monkeypatch.setattr("rotelab.report.saving.draw_figures", lambda *_, **__: {})
 
 
 @pytest.fixture(scope="module")

@@ -75,16 +75,17 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
     if sweep and was_finished(folder, resolved):
         return say(f"{folder} was finished before.")
 
+    from rotelab.report.relay import job_tracking
     from rotelab.report.saving import write_results
-    from rotelab.report.tracking import tracking
 
-    with claim_results(folder, resolved) as claimed, tracking(tracker, resolved, folder, alone=not sweep) as tracked:
+    tracking = job_tracking(tracker, resolved, folder, alone=not sweep)
+    with claim_results(folder, resolved) as claimed, tracking as tracked:
         inputs = {"inputs": input_digests(resolved)} if sweep else {}
         job = Job(folder, claimed.scratch, Cache.at(config.cache), tracked)
         result = getattr(commands, config.command)(settings, job)
         result.config, result.seconds = resolved, time.monotonic() - started
         result.provenance |= inputs
-        write_results(result, claimed)
+        write_results(result, claimed, may_fork=True)
         # A sweep that compares its jobs leads with that comparison, and each job's findings are in its report.
         lines = [] if sweep and config.then_compare else [*result.findings, *(f"Note: {note}" for note in result.notes)]
         # In one write, so that `| head` cannot close the pipe before W&B has the results.

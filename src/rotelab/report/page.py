@@ -2,7 +2,6 @@
 
 import base64
 import html
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from rotelab.report.drawing import DPI, Figures, draw_figures, figure_path
 from rotelab.report.passages import Passage
 from rotelab.storage.folders import flatten, to_yaml
 from rotelab.terminal import printable
 
 if TYPE_CHECKING:
-    from rotelab.report.result import Exhibit, Result
+    from rotelab.report.result import Result
 
-DPI = 200
 SHOWN_DPI = 120
 ASSUMPTIONS = {
     "passed": "No check found them broken.",
@@ -25,31 +24,6 @@ ASSUMPTIONS = {
     "untested": "These data do not allow them to be checked.",
 }
 _PASSAGE = re.compile(r'<div class="passage"><h3>([^<]*)</h3><pre>(.*?)</pre></div>', re.DOTALL)
-
-Figures = Mapping[str, Mapping[str, bytes]]  # Images by exhibit and file ending.
-
-
-def figure_path(folder: Path, name: str, ending: str = "png") -> Path:
-    """Where a results' folder keeps a figure."""
-    return folder / "figures" / f"{name}.{ending}"
-
-
-def images_of(exhibit: "Exhibit", *endings: str) -> dict[str, bytes]:
-    """An exhibit's figure as the bytes of a file with each ending. Empty if it has no figure."""
-    if exhibit.figure is None:
-        return exhibit.images
-    import matplotlib
-
-    from rotelab.report.style import STYLE
-
-    images = {}
-    with matplotlib.rc_context(STYLE):
-        for ending in endings:
-            options: Any = {"metadata": {"CreationDate": None}} if ending == "pdf" else {"dpi": DPI}
-            exhibit.figure.savefig(file := io.BytesIO(), format=ending, **options)
-            exhibit.figure.set_layout_engine("none")  # The layout is the slow part, and is done.
-            images[ending] = file.getvalue()
-    return images
 
 
 def page_html(result: "Result", figures: Figures, provenance: Mapping[str, Any]) -> str:
@@ -59,7 +33,7 @@ def page_html(result: "Result", figures: Figures, provenance: Mapping[str, Any])
 
 def notebook_html(result: "Result") -> str:
     """The report as a fragment whose styles reach nothing around it."""
-    figures = {exhibit.name: images_of(exhibit, "png") for exhibit in result.exhibits}
+    figures = draw_figures(result.exhibits, "png")
     return _render(result, figures, result.provenance, standalone=False)
 
 

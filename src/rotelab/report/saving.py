@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rotelab.report.page import images_of, page_html
+from rotelab.report.drawing import Figures, draw_figures
+from rotelab.report.page import page_html
 from rotelab.storage.cache import write_json
 from rotelab.storage.claims import Claim, Writer, require_plain_name
 from rotelab.storage.folders import CONFIG, FORMAT, SUMMARY, plain, text_writer, to_yaml
@@ -20,13 +21,16 @@ if TYPE_CHECKING:
 LIBRARIES = ("rotelab", "torch", "transformers", "lightning", "tokenizers", "datasets", "numpy", "scipy", "pandas")
 
 
-def write_results(result: "Result", claimed: Claim) -> None:
-    """Writes every file of a result. summary.json comes last, and marks the folder as finished."""
+def write_results(result: "Result", claimed: Claim, *, may_fork: bool = False) -> None:
+    """Writes every file of a result. summary.json comes last, and marks the folder as finished.
+
+    Only a command, which owns its process, lets the figures be drawn in a fork of it.
+    """
     versions = {"python": platform.python_version()} | {library: version(library) for library in LIBRARIES}
     # A result that was loaded keeps the versions that computed it.
     about = {"seeds": result.config.get("seeds"), "versions": result.provenance.get("versions", versions)}
     provenance = plain(result.provenance | about)
-    figures = {exhibit.name: images for exhibit in result.exhibits if (images := images_of(exhibit, "png", "pdf"))}
+    figures = draw_figures(result.exhibits, "png", "pdf", may_fork=may_fork)
     summary = {
         "format": FORMAT,
         "command": result.config.get("command"),
@@ -55,7 +59,7 @@ def _as_json(curve: pd.DataFrame) -> Any:
     return json.loads(curve.to_json(orient="split", index=False, double_precision=15))
 
 
-def _write_figures(figures: dict[str, dict[str, bytes]], folder: Path) -> None:
+def _write_figures(figures: Figures, folder: Path) -> None:
     folder.mkdir()
     for name, images in figures.items():
         require_plain_name(name)

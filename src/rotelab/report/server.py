@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.errors import InputError, require
-from rotelab.report.tracking import ARTIFACT_KEY, SENT, tracking, wandb_environment
+from rotelab.report.tracking import ARTIFACT_KEY, SENT, wandb_environment, wandb_run
 from rotelab.settings.tracker import PROJECT, TrackerConfig, require_uploads
 from rotelab.storage.finished import FinishedRun, by_name
 
@@ -60,11 +60,12 @@ def send_folder(folder: Path, tracker: TrackerConfig) -> str:
     given = {key: value for key, value in vars(tracker).items() if value != getattr(unset, key)}
     chosen: dict[str, Any] = {key: value for key, value in stored.items() if value is not None}
     chosen |= given | {"mode": "online"}
-    with tracking(replace(unset, **chosen).resolved(), run.config, folder, alone=False, required=True) as tracked:
+    with wandb_run(replace(unset, **chosen).resolved(), run.config, folder, alone=False, required=True) as tracked:
         if "training" in run.summary["tables"]:
             for step in run.table("training")[["step", "loss", "lr"]].itertuples(index=False):
                 tracked.log_update(*step)
         tracked.log_folder(folder)
+    require(not tracked.failure, f"W&B failed while {folder} was being sent: {tracked.failure}")
     return f"{folder}: {mark.read_text(encoding='utf-8')}"
 
 

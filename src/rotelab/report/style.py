@@ -15,6 +15,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
 BLUE, ORANGE = COLOURS[:2]
 GREY = "#666666"
 STYLE: Any = {
+    # Each later font gives the characters that the earlier ones lack.
+    "font.family": list(dict.fromkeys(["sans-serif", *matplotlib.rcParams["font.family"], "DejaVu Sans"])),
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,

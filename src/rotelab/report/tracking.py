@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from rotelab.environment import kept_environment
-from rotelab.errors import InputError, require
-from rotelab.report.page import figure_path, without_passages
+from rotelab.errors import InputError
+from rotelab.report.drawing import figure_path
+from rotelab.report.page import without_passages
 from rotelab.settings.tracker import TrackerConfig
 from rotelab.storage.cache import file_digest
 from rotelab.storage.folders import flatten, read_config, read_summary
@@ -144,7 +145,7 @@ def wandb_environment() -> Iterator[None]:
 
 
 @contextmanager
-def tracking(
+def wandb_run(
     tracker: TrackerConfig, config: Mapping[str, Any], folder: Path, *, alone: bool, required: bool = False
 ) -> Iterator[Tracking]:
     """Opens a job's W&B run, which is marked failed if the block raises.
@@ -154,12 +155,11 @@ def tracking(
         config: The job's settings.
         folder: The job's folder, where W&B keeps its files.
         alone: Whether this is the command's only job, which may take the run id that the environment gives.
-        required: Fail without the server. Otherwise the job goes on, and says so.
+        required: Fail if the server does not answer at the start. Otherwise the run is offline, and says so.
     """
     if tracker.mode == "none":
         yield Tracking()
         return
-    later = f"The results are kept, and `rotelab sync 'runs={folder}'` sends them"
     with wandb_environment():
         os.environ["WANDB_DATA_DIR"] = str(folder.resolve() / "wandb" / "data")
         if not alone:
@@ -175,7 +175,7 @@ def tracking(
             wandb.teardown()
             if required or tracker.mode == "offline":
                 raise InputError(f"W&B could not start: {reason}") from error
-            say(f"rotelab: W&B could not start, so this job is offline. {later}. ({reason})", file=sys.stderr)
+            say_failure("W&B could not start, so this job is offline", folder, reason)
             run = _start(tracker, config, folder, online=False)
         # With these, importing torch would write to W&B's helper process, and fail if that had been killed.
         unregister_all_post_import_hooks()
@@ -189,12 +189,15 @@ def tracking(
                 run.finish(exit_code)
             with tracked.surviving():
                 wandb.teardown()
-    if tracked.failure:
-        require(not required, f"W&B failed while {folder} was being sent: {tracked.failure}")
-        say(f"rotelab: W&B failed during this job. {later}. ({tracked.failure})", file=sys.stderr)
-    elif address:
+    if address and not tracked.failure:
         with suppress(FileExistsError), (folder / SENT).open("x", encoding="utf-8") as mark:
             mark.write(address)
+
+
+def say_failure(what: str, folder: Path, reason: str) -> None:
+    """Says what went wrong with W&B, and how to send the folder later."""
+    later = f"The results are kept, and `rotelab sync 'runs={folder}'` sends them"
+    say(f"rotelab: {what}. {later}. ({reason})", file=sys.stderr)
 
 
 def _start(tracker: TrackerConfig, config: Mapping[str, Any], folder: Path, *, online: bool) -> Any:
