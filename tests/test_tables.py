@@ -145,3 +145,17 @@ def test_stata_labels_are_read_where_the_codes_only_number_them(tmp_path):
     encoded = table.astype({"cohort": str}).astype({"sequence": "category", "cohort": "category"})
     encoded.to_stata(tmp_path / "p.dta", write_index=False, value_labels={"step": {0: "start"}})
     assert read_table(tmp_path / "p.dta", ["sequence"], labels=["sequence"]).to_dict("list") == table.to_dict("list")
+
+
+def test_na_is_a_word_among_words_and_a_gap_among_numbers_flags_and_batches(tmp_path):
+    lines = [
+        "sequence,region,size,kept,batch",
+        "0,NA,NA,NA,NA",
+        "1,None,2,TRUE,b1",
+        "2,EU,None,FALSE,b2",
+        "3,,4,TRUE,b2",
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(lines))
+    table = read_table(tmp_path / "labels.csv", ["sequence"], labels=["sequence", "batch"]).astype(object).fillna("gap")
+    assert table["region"].tolist() == ["NA", "None", "EU", "gap"] and table["size"].tolist() == ["gap", 2, "gap", 4]
+    assert table["kept"].tolist() == ["gap", "TRUE", "FALSE", "TRUE"] and table["batch"].tolist()[:2] == ["gap", "b1"]

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rotelab.errors import InputError, require
+from rotelab.storage.numerals import MISSING
 
 FLOAT32_ERROR = float(np.finfo(np.float32).eps)
 
@@ -25,7 +26,8 @@ def numbers(table: pd.DataFrame, name: str, *, finite: bool = True) -> np.ndarra
     values = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     bad = ~np.isfinite(values) if finite else np.isnan(values) & given.notna().to_numpy()
     if bad.any():
-        at = int(bad.argmax())
+        is_word = bad & ~given.isin(MISSING).to_numpy()  # One word keeps a file's whole column as text, with its NAs.
+        at = int((is_word if is_word.any() else bad).argmax())
         shown = "NaN or empty" if pd.isna(given.iloc[at]) else f"'{given.iloc[at]}'"
         raise _fault(table, at, f"{name} is {shown}, not a finite number")
     return values

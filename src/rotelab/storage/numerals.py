@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 import pyarrow as pa
+from pyarrow import csv
 
 from rotelab.errors import InputError
 
+MISSING = [*csv.ConvertOptions().null_values, "None", "<NA>", "."]  # The last is Stata's and SAS's.
 SPACES = " \u00a0\u202f"
 OTHER = {".": ",", ",": "."}
 DOUBTFUL = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 1,000 is one or a thousand.
@@ -18,8 +20,10 @@ def typed_columns(
     """Returns each column as numbers if every value is one. Others stay text, for the caller to refuse by name.
 
     With `points_only`, 1.000 is one unless some number has a comma. `labels` keep every digit and leading zero.
+    NA, None and the like are missing values among numbers and flags, but among other text they are words.
     """
-    written = {at: text.str.replace("−", "-") for at, text in enumerate(columns) if text.name not in labels}
+    present = {at: text.mask(text.isin(MISSING)) for at, text in enumerate(columns) if text.name not in labels}
+    written = {at: text.str.replace("−", "-") for at, text in present.items()}
     commas = (
         text[text.str.contains(",", regex=False)].str.fullmatch(r"[-+\d.,eE]+").any() for text in written.values()
     )
@@ -28,7 +32,7 @@ def typed_columns(
     for at, text in enumerate(columns):
         numbers = _numbers(written[at], marks[at]) if at in written else _whole_labels(text)
         if numbers is None:
-            typed.append(_flags(text) if at in written else text)
+            typed.append(_flags(present[at], text) if at in written else text)
         elif numbers.notna().all() and ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all():
             typed.append(numbers.astype(int))
         else:
@@ -95,6 +99,9 @@ def _cast(text: pd.Series) -> pd.Series | None:
         return None
 
 
-def _flags(text: pd.Series) -> pd.Series:
-    lower = text.str.lower()
-    return lower == "true" if lower.isin(["true", "false"]).all() else text
+def _flags(present: pd.Series, text: pd.Series) -> pd.Series:
+    """Returns a column of true and false as such, with any gaps. Any other is returned as its `text`."""
+    lower = present.str.lower()
+    if not lower.dropna().isin(["true", "false"]).all():
+        return text
+    return lower == "true" if lower.notna().all() else present

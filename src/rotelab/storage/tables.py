@@ -13,14 +13,12 @@ import pandas as pd
 import pyarrow as pa
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
-from pyarrow import csv as arrow_csv
 from pyarrow import feather, parquet
 
 from rotelab.errors import InputError, require
 from rotelab.storage.limits import require_memory
-from rotelab.storage.numerals import typed_columns
+from rotelab.storage.numerals import MISSING, typed_columns
 
-MISSING = [*arrow_csv.ConvertOptions().null_values, "None", "<NA>", "."]  # The last is Stata's and SAS's.
 READ_ERRORS = (pa.ArrowException, ValueError, EOFError, OSError, KeyError, SyntaxError, BadZipFile, struct.error)
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 50
@@ -103,7 +101,7 @@ def _read(path: Path, anchors: list[str], labels: list[str]) -> pd.DataFrame:
         if ending in ("feather", "ftr", "arrow"):
             return _from_arrow(feather.read_table(file), labels)
         if ending == "dta":
-            return _from_stata(path, labels)
+            return _from_stata(path, anchors, labels)
         if ending in ("xlsx", "xlsm"):
             sheets = pd.read_excel(file, None, header=None, dtype=str, engine="openpyxl", na_filter=False)
             return _from_text(path, _find_sheet(path, sheets, anchors), anchors, labels, points_only=True)
@@ -126,14 +124,14 @@ def _plain(name: object) -> str:
     return str(name).strip().lower()
 
 
-def _from_stata(path: Path, labels: list[str]) -> pd.DataFrame:
+def _from_stata(path: Path, anchors: list[str], labels: list[str]) -> pd.DataFrame:
     """A column whose values all have labels is what Stata shows: its codes only number those labels."""
     with open_bytes(path) as file, open_bytes(path) as again:
         shown, table = pd.read_stata(file), pd.read_stata(again, convert_categoricals=False)
     table = table.replace("", None)  # Stata's missing string.
     for name, column in shown.select_dtypes("category").items():
         if column.cat.categories.inferred_type == "string":
-            text = column.astype(object).mask(column.isin(MISSING)).astype("str").rename(_plain(name))
+            text = _with_gaps(column.astype(object).astype("str").rename(_plain(name)), anchors, labels)
             (table[name],) = typed_columns(str(path), [text], labels, points_only=True)
     return table.rename(columns=_plain)
 
@@ -165,11 +163,12 @@ def _from_text(
     path: Path, text: pd.DataFrame, anchors: list[str], labels: list[str], *, points_only: bool
 ) -> pd.DataFrame:
     """Types a table of text whose first row is its header."""
-    columns = []
-    for _, column in text.items():
-        name, values = _plain(column.iloc[0]), column.iloc[1:].str.strip()
-        is_id = name in anchors and name in labels  # It is never missing, and may be any word.
-        columns.append(values.mask(values.isin([""] if is_id else MISSING)).rename(name))
-    filled = pd.concat(columns, axis=1).notna().any(axis=1)
-    typed = typed_columns(str(path), [column[filled] for column in columns], labels, points_only=points_only)
-    return pd.concat(typed, axis=1).reset_index(drop=True)
+    body = text.iloc[1:].apply(lambda column: column.str.strip())
+    body = body[body.fillna("").ne("").any(axis=1)]
+    columns = [_with_gaps(body[at].rename(_plain(name)), anchors, labels) for at, name in text.iloc[0].items()]
+    return pd.concat(typed_columns(str(path), columns, labels, points_only=points_only), axis=1).reset_index(drop=True)
+
+
+def _with_gaps(text: pd.Series, anchors: list[str], labels: list[str]) -> pd.Series:
+    """Marks empty cells as missing, and NA too in a column such as `batch`. An id may be any word."""
+    return text.mask(text.isin(MISSING if text.name in labels and text.name not in anchors else [""]))
