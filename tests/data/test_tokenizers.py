@@ -186,3 +186,15 @@ def test_a_control_gets_its_own_bos_and_only_tokens_of_the_whole_text(our_kind, 
         assert ours.decode(window[28:36]).strip() in theirs.decode(ids[slice(*short)])
         assert theirs.decode(ids[slice(*long)]).strip() in ours.decode(window[30:])
     assert sequences[0, 1 : spans[0, 1, 1]].tolist() == whole[: spans[0, 1, 1] - 1]
+
+
+def test_an_excerpt_shows_no_part_of_a_character():
+    text = "a 😀😀 漢字😀😁😀😁😀😁 b"
+    straddling = Tokenizer.train(["😀😁😀😁 字😀"] * 9, 263)
+    for tokenizer in (Tokenizer.train(["plain"], 257), straddling):
+        encoded = tokenizer.backend.encode(text)
+        for start in range(len(encoded.ids)):
+            for stop in range(start + 1, len(encoded.ids) + 1):
+                outside = encoded.offsets[:start] + encoded.offsets[stop:]
+                whole = [letter for at, letter in enumerate(text) if not any(a <= at < b for a, b in outside)]
+                assert "".join(tokenizer.token_texts(encoded.ids[start:stop])) == "".join(whole)

@@ -1,7 +1,7 @@
 """A tokenizer as rotelab keeps it: a folder that transformers can load too."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from tokenizers import decoders, models, pre_tokenizers, trainers
 from rotelab.storage.cache import digest, read_json, write_json
 
 END = "<|endoftext|>"
+CUT_CHARACTER = "\ufffd"  # What some of a character's bytes decode as.
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,18 @@ class Tokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the text of these ids, special tokens included."""
         return self.backend.decode([int(token) for token in ids], skip_special_tokens=False)
+
+    def token_texts(self, ids: list[int]) -> Iterator[str]:
+        """Yields the text that each token completes. A character that the ids cut, at either end, is left out."""
+        lead = whole = shown = 0  # Tokens are decoded after the whole ones before them, which keeps their spaces.
+        for stop in range(1, len(ids) + 1):
+            decoded = self.decode(ids[lead:stop])
+            text = decoded.rstrip(CUT_CHARACTER)
+            yield text[shown:] if shown else text.lstrip(CUT_CHARACTER)
+            shown = max(shown, len(text))
+            if text == decoded:
+                lead, whole = whole, stop
+                shown = len(self.decode(ids[lead:stop]))
 
     def missing_start(self, ids: list[int]) -> list[int]:
         """Returns what must go before these ids: `start_ids`, unless they begin so already, as chat text may."""
