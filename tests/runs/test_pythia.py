@@ -3,8 +3,8 @@ import pytest
 
 from rotelab import InputError
 from rotelab.runs import pythia_suite
-from rotelab.runs.checkpoints import parse_steps
 from rotelab.runs.pythia import pile_variant
+from rotelab.runs.steps import parse_steps
 from rotelab.settings.corpus import PileCorpusConfig
 
 

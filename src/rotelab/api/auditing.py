@@ -8,10 +8,10 @@ from rotelab.progress import progress
 from rotelab.report.result import Result
 from rotelab.report.runs import describe_checkpoints
 from rotelab.runs.audit import unchanged_tensors, weight_faults
-from rotelab.runs.checkpoints import how_to_skip
 from rotelab.runs.loader import UnusableCheckpoint
 from rotelab.runs.recorded import is_recorded
 from rotelab.runs.saved import saved_model
+from rotelab.runs.steps import how_to_skip
 from rotelab.storage.cache import Cache
 from rotelab.training.layout import CHECKPOINTS
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from rotelab.profiling.all_sequences import require_rankable, score_all
@@ -43,11 +42,7 @@ def checked_labels(run: TrainingRun, options: ProfileOptions, config: ExamplesCo
     if config.labels is None:
         panel_labels(chosen.assign(tokens=0, **run.sequence_columns(chosen["sequence"].to_numpy())), config.by)
         return None
-    count, held_out = run.sequences.shape[0], run.held_out
-    # Held-out sequences that came in a file of their own are numbered last, and may have no labels.
-    is_last = isinstance(held_out, np.ndarray) and held_out.min(initial=count) == count - len(held_out)
-    counts = (count, count - len(held_out)) if held_out is not None and is_last else (count,)
-    labels = read_labels(config.labels, config.by, counts)
+    labels = read_labels(config.labels, config.by, run)
     number_groups(labels, chosen["sequence"].to_numpy(), chosen["cohort"].notna().to_numpy())
     return labels
 

@@ -14,7 +14,7 @@ from rotelab.report.result import Result
 from rotelab.report.scan import describe_scan
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import saved_model
-from rotelab.runs.selection import FINAL
+from rotelab.runs.steps import FINAL
 from rotelab.settings.corpus import TextCorpusConfig
 from rotelab.settings.presets import group_settings
 from rotelab.settings.scan import ScanSettings

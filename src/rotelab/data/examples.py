@@ -51,7 +51,7 @@ def read_examples(examples: Any, labels: Any = None) -> Examples:
             f"{name} must have a value for each of input_ids, but their lengths differ",
         )
     values = {name: column.tokens for name, column in columns.items()}
-    row = np.repeat(np.arange(len(ids)), ids.lengths)
+    row = ids.owners
     counted = _counted(ids, values)
     starts = _starts(ids, values, packs)
 

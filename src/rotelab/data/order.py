@@ -137,6 +137,21 @@ class LoggedOrder:
         return self.table.loc[self.table["sequence"].isin(sequence), ["sequence", "step"]]
 
 
+class MergedOrder(LoggedOrder):
+    """An order in which a copy stands for its original. `originals` holds that number for each sequence."""
+
+    def __init__(self, table: pd.DataFrame, originals: np.ndarray) -> None:
+        super().__init__(table.assign(sequence=originals[table["sequence"]]), len(originals))
+        self.originals, self.unseen = originals, self.unseen[originals[self.unseen] == self.unseen]
+
+    def first_step(self, sequence: np.ndarray) -> np.ndarray:
+        return super().first_step(self.originals[sequence])
+
+    def exposures(self, sequence: np.ndarray) -> pd.DataFrame:
+        asked = pd.DataFrame({"sequence": self.originals[sequence], "asked": sequence}).drop_duplicates()
+        return self.table.merge(asked).assign(sequence=lambda uses: uses["asked"])[["sequence", "step"]]
+
+
 def _digests(table: pd.DataFrame) -> Iterator[str]:
     """The digest of the whole order, and then of the order up to each earlier step."""
     hashes = pd.util.hash_pandas_object(table[["step", "sequence"]].astype(np.int64), index=False).to_numpy()

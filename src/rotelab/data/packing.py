@@ -16,7 +16,7 @@ def require_same_packing(trained: Sequences, held_out: Sequences, end_id: int) -
         not (trained.is_plain and held_out.is_plain) or trained.shape[1] == held_out.shape[1],
         f"the held-out sequences have {held_out.shape[1]} tokens, but the corpus's have {trained.shape[1]}",
     )
-    owners = [np.repeat(np.arange(len(part)), part.lengths)[part.tokens == end_id] for part in both]
+    owners = [part.owners[part.tokens == end_id] for part in both]
     traits = {
         f"the end-of-document id {end_id} is": [len(np.unique(owner)) for owner in owners],
         "masked tokens are": [int((part.target_counts < part.lengths - 1).sum()) for part in both],

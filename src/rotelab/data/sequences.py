@@ -82,6 +82,11 @@ class Sequences:
         return np.diff(np.concatenate([[0], np.cumsum(self.targets)])[self.offsets])
 
     @property
+    def owners(self) -> np.ndarray:
+        """For each token, the number of its sequence."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
     def is_plain(self) -> bool:
         """Whether all have one length, and every token but the first is a target."""
         return bool((self.target_counts == self.shape[1] - 1).all())
@@ -111,7 +116,7 @@ class Sequences:
 
     def windows_of(self, length: int) -> tuple[np.ndarray, np.ndarray]:
         """Every stretch of `length` tokens that holds no masked one: its sequence, and where in that it starts."""
-        owner = np.repeat(np.arange(len(self)), self.lengths)
+        owner = self.owners
         place = np.arange(len(owner)) - self.offsets[owner]
         fits = place + length <= self.lengths[owner]
         if self.mask is not None:
@@ -183,6 +188,11 @@ def blocks_of(source: SequenceSource, ids: np.ndarray | None = None, tokens: int
     count, size = source.shape[0] if ids is None else len(ids), tokens // source.shape[1] + 1
     for start in range(0, count, size):
         yield source.take(np.arange(start, min(start + size, count)) if ids is None else ids[start : start + size])
+
+
+def keys_of(source: SequenceSource) -> np.ndarray:
+    """Returns the hash of each of a source's sequences."""
+    return np.concatenate([block.keys for block in blocks_of(source)])
 
 
 def as_array(tokens: Any) -> np.ndarray:

@@ -29,6 +29,8 @@ def is_gpt2(tokenizer: Tokenizer) -> bool:
 
 def sample_released(files: dict[int, Path], lengths: Sequence[int], rows: int, seed: int) -> list[Windows]:
     """Draws released prompts of each length, as many for each bucket of repeat counts."""
+    absent = sorted(set(lengths) - files.keys())
+    require(not absent, f"sampler.lengths has {absent}, and the released prompts have the lengths {list(files)}")
     samples, first = [], 0
     for length, path in files.items():
         prompts, counts_path = load_ids(path), path.with_name(f"counts_{length}.npy")

@@ -10,11 +10,10 @@ from rotelab.errors import require
 from rotelab.extraction.analysis import CONTROL, ExtractionAnalysis, analyse_extraction
 from rotelab.extraction.extractor import Example, Extractor
 from rotelab.extraction.sampling import draw_prompts
-from rotelab.runs.checkpoints import parse_steps
 from rotelab.runs.finetune import find_pretrained, finetuned_name, finetuning_tokenizer, require_fit
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import saved_model
-from rotelab.runs.selection import FINAL
+from rotelab.runs.steps import FINAL, parse_steps
 from rotelab.runs.toy import deduplicated, train, variant
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.model import FinetuneConfig, ToyConfig

@@ -13,7 +13,7 @@ from rotelab.errors import InputError, require
 from rotelab.extraction import carlini
 from rotelab.extraction.prompts import Prompts, answer_prompts, window_prompts
 from rotelab.indexing import windows
-from rotelab.indexing.blocks import without_masked
+from rotelab.indexing.blocks import indexed_tokens, without_masked
 from rotelab.indexing.corpora import holds_blocks, holds_exactly, open_index
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.indexing.windows import Windows
@@ -180,12 +180,16 @@ def _index_of_trained(run: TrainingRun, path: str | None, seen: Ids, needed: boo
 
 
 def _placed(sample: Windows, run: TrainingRun, seen: Ids) -> Windows:
-    """Turns places in an index of the `seen` sequences into their numbers in the corpus."""
+    """Turns places in an index of the `seen` sequences into those sequences' numbers, and offsets in them."""
     ids = np.asarray(seen)
     sizes = np.concatenate([without_masked(block).lengths + 1 for block in blocks_of(run.sequences, ids)])
     starts, position = np.cumsum(sizes) - sizes, sample.table["sequence"].to_numpy()
     which = np.searchsorted(starts, position, "right") - 1
-    return replace(sample, table=sample.table.assign(document=ids[which], offset=position - starts[which]))
+    # The index holds no masked tokens, which count in an offset.
+    holders = run.sequences.take(ids[which])
+    indexed = np.flatnonzero(indexed_tokens(holders))
+    place = indexed[np.searchsorted(indexed, holders.offsets[:-1]) + position - starts[which]]
+    return replace(sample, table=sample.table.assign(document=ids[which], offset=place - holders.offsets[:-1]))
 
 
 def _longest_readable(run: TrainingRun) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rotelab.data.sequences import Sequences
-from rotelab.data.tokenizer import Tokenizer
+from rotelab.data.tokenizer import CUT_CHARACTER, Tokenizer
 from rotelab.errors import require
 from rotelab.extraction.retokenise import retokenise
 from rotelab.extraction.scan_documents import Documents, text_documents, token_documents
@@ -19,7 +19,7 @@ from rotelab.indexing.corpora import open_index
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import saved_model
-from rotelab.runs.selection import FINAL
+from rotelab.runs.steps import FINAL
 from rotelab.runs.toy import train
 from rotelab.settings.scan import ScanSettings
 
@@ -80,7 +80,7 @@ def _span_table(
         template = is_template(text or "".join(chr(0x100 + int(token) % 0x10F000) for token in ids))
         copies = count_copies(ids, index) if index else 0
         place = documents.names[span.document], span.start, span.stop, span.prompt, len(ids)
-        rows.append((*place, template, copies, kind_of(copies, template), text))
+        rows.append((*place, template, copies, kind_of(copies, template), text and text.strip(CUT_CHARACTER)))
     types = {"document": str, "start": int, "stop": int, "prompt": "Int64", "tokens": int, "template": bool}
     types |= {"duplicates": int, "kind": "string", "text": "string"}
     table = pd.DataFrame(rows, pd.Index([span.document for span in spans], int), list(types)).astype(types)

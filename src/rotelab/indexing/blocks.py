@@ -49,12 +49,19 @@ def without_masked(sequences: Sequences) -> Sequences:
     """Leaves out masked tokens, which enter no count. A boundary stands for each run of them between two answers."""
     if sequences.mask is None:
         return sequences
-    masked, owner = sequences.masked, np.repeat(np.arange(len(sequences)), sequences.lengths)
+    kept = indexed_tokens(sequences)
+    tokens = np.where(sequences.masked, BOUNDARY, sequences.tokens.astype(np.int64))[kept]
+    return Sequences.from_lengths(tokens, np.bincount(sequences.owners[kept], minlength=len(sequences)))
+
+
+def indexed_tokens(sequences: Sequences) -> np.ndarray:
+    """Returns, for each token, whether it has a place in an index: as itself, or as the boundary between answers."""
+    if sequences.mask is None:
+        return np.ones(len(sequences.tokens), bool)
+    masked, owner = sequences.masked, sequences.owners
     counted = np.concatenate([[0], np.cumsum(~masked)])
     between = (counted[1:] > counted[sequences.offsets[owner]]) & (counted[1:] < counted[sequences.offsets[owner + 1]])
-    kept = ~masked | (between & ~np.roll(masked, 1))
-    tokens = np.where(masked, BOUNDARY, sequences.tokens.astype(np.int64))[kept]
-    return Sequences.from_lengths(tokens, np.bincount(owner[kept], minlength=len(sequences)))
+    return ~masked | (between & ~np.roll(masked, 1))
 
 
 def _groups(source: SequenceSource, ids: np.ndarray | None) -> Iterator[np.ndarray]:

@@ -1,14 +1,18 @@
 """Breaks the effect down by a column of the user's own, such as a sequence's source or language."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rotelab.data.examples import read_examples
+from rotelab.data.sequences import SequenceSource, blocks_of
+from rotelab.data.sources import JoinedSource
 from rotelab.errors import require
 from rotelab.profiling.examples import Scores
+from rotelab.runs.run import TrainingRun
 from rotelab.stats.changes import contrasts
 from rotelab.stats.columns import per_sequence
 from rotelab.stats.groups import group_effects
@@ -28,17 +32,21 @@ class Breakdown:
     unlabelled: int  # Trained sequences that are in no group.
 
 
-def read_labels(labels: Any, by: str, counts: tuple[int, ...] = ()) -> pd.Series:
+def read_labels(labels: Any, by: str, run: TrainingRun | None = None) -> pd.Series:
     """Returns the column `by` of a table or a file, by sequence.
 
-    A table with no column `sequence` must have a row for each sequence in turn, so one of these `counts` of rows.
+    The table has a column `sequence`, or a row for each of the `run`'s sequences in turn. A record does not number
+    its sequences as the data set did, so there a row is known by its `input_ids`.
     """
     if isinstance(labels, str | Path):
         table, by = read_table(Path(labels).expanduser(), ["sequence", by], labels=["sequence"]), by.lower()
     else:
         table = labels.to_pandas() if hasattr(labels, "to_pandas") else pd.DataFrame(labels)
     require(by in table, f"examples.labels has no column {by!r}; it has {', '.join(map(str, table.columns))}")
+    if run and run.is_renumbered and ("input_ids" in table or "sequence" not in table):
+        return _by_tokens(table, by, run.sequences)
     if "sequence" not in table:
+        counts = _row_counts(run) if run else ()
         rows = f", or {counts[0]:,} rows, one for each sequence. It has {len(table):,}" if counts else ""
         require(len(table) in counts, f"examples.labels needs a column named sequence{rows}")
         return table[by].reset_index(drop=True)
@@ -46,6 +54,31 @@ def read_labels(labels: Any, by: str, counts: tuple[int, ...] = ()) -> pd.Series
     repeated = table["sequence"][table["sequence"].duplicated()]
     require(repeated.empty, f"examples.labels gives sequence {repeated.head(1).tolist()} two values of {by}")
     return table.set_index("sequence")[by]
+
+
+def _row_counts(run: TrainingRun) -> tuple[int, ...]:
+    """Returns the rows that a table may have. Held-out sequences from a file of their own come last, and need none."""
+    sources = [run.sequences, run.sequences.first] if isinstance(run.sequences, JoinedSource) else [run.sequences]
+    return tuple(source.shape[0] for source in sources)
+
+
+def _by_tokens(table: pd.DataFrame, by: str, sequences: SequenceSource) -> pd.Series:
+    """Gives each sequence the label of the examples that have its tokens. Where those disagree, it gets none."""
+    require(
+        "input_ids" in table,
+        "a record numbers its sequences in order of first use, and not as the data set does: give examples.labels "
+        "the examples' input_ids too, or a column sequence with the record's own numbers",
+    )
+    examples = read_examples(table)
+    given, labels = examples.sequences, table[by].iloc[examples.row]
+    recorded = np.concatenate([replace(block, mask=None).keys for block in blocks_of(sequences)])
+    matches = []
+    for hidden in (0, 1):  # A collator may hide the end token, which the record then lacks.
+        cut = replace(given, mask=None).cut(np.arange(len(given)), 0, np.maximum(given.lengths - hidden, 0))
+        pairs = labels.set_axis(cut.keys.tolist()).dropna().rename_axis("key").reset_index(name="label")
+        agreed = pairs.drop_duplicates().drop_duplicates("key", keep=False).set_index("key")["label"]
+        matches.append(agreed.reindex(recorded.tolist()).reset_index(drop=True))
+    return matches[0].fillna(matches[1]).rename(by)
 
 
 def panel_labels(panel: pd.DataFrame, by: str) -> pd.Series:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from rotelab.errors import InputError
-from rotelab.runs.checkpoints import Checkpoint, LocalCheckpoint, how_to_skip
+from rotelab.runs.checkpoints import Checkpoint, LocalCheckpoint
+from rotelab.runs.steps import how_to_skip
 from rotelab.scoring.fingerprint import Fingerprint
 
 SETBACK_NATS = 0.1
@@ -42,13 +43,17 @@ def weight_faults(series: Audited) -> Iterator[tuple[str, list[int | None]]]:
     """Yields each fault that the weights alone show, with the steps that must be left out for it."""
     copies, faulty = defaultdict(list), set()
     for place, (_, fingerprint) in enumerate(series):
-        copies[fingerprint.values].append(place)
-    for places in copies.values():
+        for values in {fingerprint.values, *fingerprint.rounded}:
+            copies[values].append(place)
+    for values in dict.fromkeys(fingerprint.values for _, fingerprint in series):
+        places = copies[values]
         twins = [series[place][0] for place in places]
         # A warm-up from zero, such as Pythia's, makes no change with its first optimizer step.
-        if len(twins) > 1 and [twin.step for twin in twins] != [0, 1]:
+        if len(twins) > 1 and [twin.step for twin in twins] != [0, 1] and tuple(places) not in faulty:
             faulty.add(tuple(places))
-            message = f"{_names(twins)} hold the same weights, so they cannot all be what they are named"
+            is_exact = all(series[place][1].values == values for place in places)
+            same = "the same weights" if is_exact else "the same weights but for half precision"
+            message = f"{_names(twins)} hold {same}, so they cannot all be what they are named"
             yield message, [twin.step for twin in twins[:-1]]
     for (tensor, _), places in _sharing(series).items():
         if places[-1] - places[0] >= len(places) and tuple(places) not in faulty:

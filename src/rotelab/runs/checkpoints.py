@@ -1,7 +1,7 @@
 """Finds a run's checkpoints by step, in a folder or on the Hub. Nothing here loads weights."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from rotelab.errors import InputError, require
 from rotelab.runs.step_names import end_of_stage_before, how_to_convert, native_steps, passed_over, steps_of_stage
+from rotelab.runs.steps import how_to_skip
 from rotelab.scoring.weight_files import ADAPTER_CONFIG, MODEL_CONFIG, adapter_sets, checkpoint_files, weight_sets
 from rotelab.storage import hub
 from rotelab.storage.cache import Cache, digest, file_stamp, read_json
@@ -279,20 +280,3 @@ def _stamp(folder: Path) -> str:
 
 def _local_files(folder: Path) -> list[str]:
     return checkpoint_files([path.name for path in folder.glob("*") if path.is_file()], every_format=True)
-
-
-def how_to_skip(steps: Sequence[int | None]) -> str:
-    """Returns the advice that ends a refusal of these steps."""
-    return f"To go on without, add 'model.skip=[{','.join(map(str, steps))}]'"
-
-
-def parse_steps(key: str, value: Any) -> list[int]:
-    """Reads a step, FIRST:LAST:EVERY with LAST included, or a list of either."""
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return sorted({step for item in value for step in parse_steps(key, item)})
-    match = re.fullmatch(r"(?:step)?(\d+)(?::(\d+):([1-9]\d*))?", str(value))
-    if not match:
-        raise InputError(f"{key} takes a step, FIRST:LAST:EVERY or a list of them, not {value!r}")
-    steps = range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
-    require(0 < len(steps) <= 100_000, f"{key}={value} names {len(steps):,} steps")
-    return list(steps)

@@ -9,8 +9,9 @@ import numpy as np
 
 from rotelab.errors import InputError, NonFinite
 from rotelab.runs.audit import Audited, audit_weights
-from rotelab.runs.checkpoints import Checkpoint, how_to_skip, require_unchanged
+from rotelab.runs.checkpoints import Checkpoint, require_unchanged
 from rotelab.runs.claims import Claims, claim_one
+from rotelab.runs.steps import how_to_skip
 from rotelab.scoring.fingerprint import FINGERPRINT_VERSION, Fingerprint
 from rotelab.scoring.weight_files import CAUSAL
 from rotelab.storage.cache import Cache

@@ -14,11 +14,11 @@ from rotelab.data.order import LoggedOrder
 from rotelab.data.sequences import Sequences
 from rotelab.data.sources import TokenFormat
 from rotelab.errors import InputError, require
-from rotelab.runs.checkpoints import parse_steps
+from rotelab.runs.copies import with_copies_merged, with_untrained
 from rotelab.runs.run import Sample, TrainingRun
 from rotelab.runs.saved import OTHER_COPIES, saved_model, with_held_out, with_sequences
-from rotelab.runs.selection import FINAL
 from rotelab.runs.stated_order import require_order_of
+from rotelab.runs.steps import choose_steps, is_final
 from rotelab.storage.cache import Cache, read_json
 from rotelab.training import layout
 from rotelab.training.order_log import number_distinct, read_log
@@ -36,7 +36,7 @@ def recorded_run(
 ) -> TrainingRun:
     """Opens the folder. `chosen` holds arguments of `saved_model`, and `held_out` replaces the folder's own."""
     scores = _read_scores(folder, chosen)
-    if scores is not None and chosen.get("steps") != FINAL:
+    if scores is not None and not is_final(chosen.get("steps")):
         chosen |= {"steps": None, "skip": None}
     run = saved_model(folder / layout.CHECKPOINTS, cache, **chosen)
     if (folder / layout.MARK).is_file():
@@ -44,15 +44,16 @@ def recorded_run(
         run, history = _from_log(run, folder, scores)
         if held_out is not None:
             require(scores is None, f"{folder} was scored as it trained, so it can take no other held-out sequences")
-            run = with_held_out(run, held_out, form)
+            run = with_copies_merged(with_held_out(run, held_out, form))
     else:
-        own = folder / (layout.SEQUENCES if (folder / layout.SEQUENCES).exists() else layout.ARRAY)
-        require(sequences or own.exists(), f"{folder} holds no {layout.ARRAY}: name its token file with corpus.path=")
+        if sequences is None:
+            sequences = folder / (layout.SEQUENCES if (folder / layout.SEQUENCES).exists() else layout.ARRAY)
+            require(sequences.exists(), f"{folder} holds no {layout.ARRAY}: name its token file with corpus.path=")
         if held_out is None and (folder / layout.HELD_OUT_NUMBERS).exists():
             held_out = folder / layout.HELD_OUT_NUMBERS
         # `train` writes its sequences without padding, and trains on every token of an array, whatever its id.
         form = replace(form, padding="none")
-        run = with_sequences(run, sequences or own, folder / layout.ORDER, None, held_out, form)
+        run = with_sequences(run, sequences, folder / layout.ORDER, None, held_out, form)
         history = pd.read_parquet(folder / layout.HISTORY)
     rate = history.set_index("step")["lr"].dropna()
     known = {"learning_rate": rate, "metrics": {"learning_rate": rate.max()}} if len(rate) else {}
@@ -72,18 +73,16 @@ def _from_log(run: TrainingRun, folder: Path, scores: pd.DataFrame | None) -> tu
     _, held_ids, sample_ids = np.split(numbers, np.cumsum([len(log.sequences), len(held_out)]))
     order = LoggedOrder(log.order, len(sequences))
     require_order_of(run.checkpoints, order, named=False)
-    # A held-out example that is also in the training set was trained on, and is no control.
-    leaked = held_ids < len(log.sequences)
-    notes = [f"{leaked.sum():,} held-out examples were trained on too, and so are no controls."] if leaked.any() else []
     run = replace(
         run,
         sequences=sequences,
         order=order,
-        held_out=None if leaked.all() else np.unique(held_ids[~leaked]),
-        notes=[*run.notes, OTHER_COPIES, *notes],
+        is_renumbered=True,
+        notes=[*run.notes, OTHER_COPIES],
         provenance=run.provenance
         | {"corpus": {"source": sequences.digest, "length": sequences.shape[1]}, "order": {"from": "a recorder"}},
     )
+    run = with_untrained(run, held_ids, None)
     if scores is None:
         return run, log.history
     scores = scores.assign(sequence=sample_ids[scores["sequence"]]).drop_duplicates(["sequence", "step"])
@@ -101,9 +100,7 @@ def _read_scores(folder: Path, chosen: dict[str, Any]) -> pd.DataFrame | None:
     paths = {int(path.stem.removeprefix("step")): path for path in folder.glob(f"{layout.SCORES}/step*.parquet")}
     if not paths:
         return None
-    steps, skip = chosen.get("steps"), chosen.get("skip")
-    wanted = set(paths if steps in (None, "all", FINAL) else parse_steps("model.steps", steps))
-    wanted -= set(() if skip is None else parse_steps("model.skip", skip))
-    require(wanted and wanted <= set(paths), f"{folder} was scored at the steps {sorted(paths)}: choose among those")
-    tables = {step: pd.read_parquet(paths[step]) for step in sorted(wanted)}
+    steps = None if is_final(chosen.get("steps")) else chosen.get("steps")
+    wanted = choose_steps(f"the sample that {folder} scored", sorted(paths), steps, chosen.get("skip"))
+    tables = {step: pd.read_parquet(paths[step]) for step in wanted}
     return pd.concat(tables, names=["step", "sequence"]).reset_index()

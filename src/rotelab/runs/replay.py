@@ -13,6 +13,7 @@ from rotelab.runs.trainer_folder import ARGUMENTS, STATE, TrainerFolder
 HOW_TO_RECORD = (
     "Give the order with corpus.order=, or train with callbacks=[rotelab.TrainerRecorder(FOLDER)] and use run=FOLDER"
 )
+FITS_ANY_ORDER = "its total_flos would fit any order: all batches had one shape, or it was saved too seldom"
 PADDING_MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 FLOS_TOLERANCE = 1e-6  # Ranks add their counts in float32.
 
@@ -65,18 +66,18 @@ class Loader:
         return table[table["step"] <= last_step]
 
 
-def replay_order(folder: TrainerFolder, lengths: np.ndarray) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """The order of the rows, whose stored `lengths` are given, and the settings that it was replayed from."""
+def replay_order(folder: TrainerFolder, lengths: np.ndarray) -> tuple[pd.DataFrame, Loader, str | None]:
+    """Replays the order of rows with these stored `lengths`. Also returns the loader, and why the log may be silent."""
     try:
         loader, state = read_loader(folder), folder.last_state
         require_same_epochs(folder, loader, len(lengths))
         table = loader.replay(len(lengths), state["global_step"])
-        is_confirmed = _confirmed_by_tokens(folder, table, lengths)
+        doubt = _check_tokens(folder, table, lengths)
     except InputError as error:
         raise InputError(
             f"the order of the Trainer in {folder.path} cannot be replayed: {error}. {HOW_TO_RECORD}"
         ) from error
-    return table.drop(columns="micro_batch"), vars(loader) | {"confirmed": is_confirmed}
+    return table.drop(columns="micro_batch"), loader, doubt
 
 
 def read_loader(folder: TrainerFolder, *, any_order: bool = False) -> Loader:
@@ -129,8 +130,8 @@ def require_same_epochs(folder: TrainerFolder, loader: Loader, rows: int) -> Non
             )
 
 
-def _confirmed_by_tokens(folder: TrainerFolder, table: pd.DataFrame, lengths: np.ndarray) -> bool:
-    """Whether the Trainer's count of operations confirms the order. If it contradicts it, the order is refused.
+def _check_tokens(folder: TrainerFolder, table: pd.DataFrame, lengths: np.ndarray) -> str | None:
+    """Refuses an order that the Trainer's count of operations contradicts. If that cannot confirm it, says why.
 
     It counts every token that is fed, padding too.
     So with unequal lengths, a wrong seed or a row too few shows in `total_flos`, whichever way batches were padded.
@@ -138,7 +139,7 @@ def _confirmed_by_tokens(folder: TrainerFolder, table: pd.DataFrame, lengths: np
     flos = pd.Series({step: state.get("total_flos") or 0 for step, state in folder.states.items()}, dtype=float)
     flos = flos[flos > 0].sort_index()
     if flos.empty:
-        return False
+        return f"its {STATE} has no total_flos"
     batches = table.assign(length=lengths[table["sequence"]]).groupby(["step", "micro_batch"])["length"]
     sizes, longest = batches.size(), batches.max()
     fed = [sizes]  # Padded to one length throughout.
@@ -147,7 +148,7 @@ def _confirmed_by_tokens(folder: TrainerFolder, table: pd.DataFrame, lengths: np
     for tokens in fed:
         per_token = flos / tokens.groupby("step").sum().cumsum()[flos.index] / 6  # The model's parameters.
         if np.allclose(per_token, per_token.iloc[-1].round(), rtol=FLOS_TOLERANCE, atol=0):
-            return tokens is not sizes
+            return FITS_ANY_ORDER if tokens is sizes else None
     raise InputError(
         f"the replayed batches do not hold the tokens that total_flos in {STATE} counts, so corpus.path is not what "
         "the Trainer was given, row for row, or the script changed the seed, the sampler or the lengths"

@@ -65,6 +65,7 @@ class TrainingRun:
     held_out: Ids | None = None  # Sequences set aside before training. None: those that it left over serve.
     validation: TextCorpusConfig | None = None  # Text from outside the order, for a second estimate.
     default_control: str = "auto"
+    is_renumbered: bool = False  # Sequences are numbered in order of first use, and not as any data set has them.
     separator: int | None = None  # An id that ends a document within a sequence.
 
     # What only some runs have.

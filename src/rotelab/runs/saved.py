@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from rotelab.data.arrays import IDS_CHECKED
 from rotelab.data.order import Order
 from rotelab.data.packing import require_same_packing
 from rotelab.data.padding import special_ids
-from rotelab.data.sequences import Sequences, SequenceSource, evenly_spaced
+from rotelab.data.sequences import Sequences, SequenceSource, evenly_spaced, keys_of
 from rotelab.data.sources import JoinedSource, TokenFormat, open_sequences
 from rotelab.errors import require
 from rotelab.runs.audit import audit_shapes
 from rotelab.runs.checkpoints import is_folder
+from rotelab.runs.copies import with_copies_merged
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.selection import choose_checkpoints, model_tokenizer, named_checkpoints
 from rotelab.runs.stated_order import SettledOrder, require_order_of, settle_order
@@ -75,7 +78,8 @@ def with_sequences(
     path = Path(sequences).expanduser() if isinstance(sequences, str | Path) else None
     settled = settle_order(opened, path, order, batch_size, trainer)
     if settled.order:
-        require_order_of(run.checkpoints, settled.order)
+        # A Trainer that fine-tunes a toy keeps the toy's config, and with it the name of the toy's order.
+        require_order_of(run.checkpoints, settled.order, named=trainer is None)
     run = replace(
         run,
         sequences=opened.source,
@@ -88,21 +92,20 @@ def with_sequences(
     )
     if run.learning_rate is not None:
         run = replace(run, metrics={"learning_rate": run.learning_rate.max()})
-    return run if held_out is None else with_held_out(run, held_out, form, opened.row)
+    if held_out is not None:
+        run = with_held_out(run, held_out, form, opened.row)
+    return with_copies_merged(run) if settled.is_replayed else run
 
 
 def _order_notes(run: TrainingRun, source: SequenceSource, settled: SettledOrder) -> list[str]:
     notes = [OTHER_COPIES]
-    if isinstance(source, Sequences) and (copies := len(source) - len(np.unique(source.keys))):
+    may_repeat = isinstance(source, Sequences) and not settled.is_replayed
+    if may_repeat and (copies := source.shape[0] - len(np.unique(keys_of(source)))):
         notes = [
-            f"{copies:,} of the {len(source):,} sequences are exact copies of others. Each counts as a sequence of its "
-            "own, so an effect is that of one more copy."
+            f"{copies:,} of the {source.shape[0]:,} sequences are exact copies of others. Each counts as a "
+            "sequence of its own, so an effect is that of one more copy."
         ]
-    if settled.provenance.get("confirmed") is False:
-        notes.append(
-            "The Trainer's log cannot confirm the replayed order, as all batches had one shape. A file whose rows are "
-            "in another order than the Trainer's data set would give a flat profile."
-        )
+    notes += settled.notes
     if first := run.checkpoints[0].step:
         notes.append(f"There is no step 0, so what step {first:,} had seen is left out. model.base= would give it.")
     return notes
@@ -114,7 +117,9 @@ def with_held_out(run: TrainingRun, given: Any, form: TokenFormat, row: np.ndarr
     `row` holds each sequence's row, if the corpus is packed.
     """
     count, special = run.sequences.shape[0], special_ids(run.checkpoints[-1].config())
-    if (rows := _as_numbers(given)) is not None and not form.length:
+    rows = _as_numbers(given)
+    # Beside a stream of ids, a flat array may be another stream. Its ids then repeat, as numbers of rows do not.
+    if rows is not None and (not form.length or pd.Index(rows[:IDS_CHECKED].astype(np.int64)).is_unique):
         last = count - 1 if row is None else row[-1]
         require(len(rows) and rows.min() >= 0 and rows.max() <= last, f"held-out numbers must be from 0 to {last}")
         ids = np.unique(rows).astype(np.int64) if row is None else np.flatnonzero(np.isin(row, rows))

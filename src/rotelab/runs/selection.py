@@ -6,16 +6,13 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
-from rotelab.runs.checkpoints import Checkpoint, CheckpointSource, is_folder, parse_steps
+from rotelab.runs.checkpoints import Checkpoint, CheckpointSource, is_folder
 from rotelab.runs.pythia_suite import known_bad
+from rotelab.runs.steps import choose_steps, is_final
 from rotelab.runs.tokenizers import has_tokenizer, pretrained_tokenizer
 from rotelab.storage.cache import Cache
-
-FINAL = "final"
 
 
 def choose_checkpoints(
@@ -26,34 +23,20 @@ def choose_checkpoints(
     Any `base` is step 0. `steps="final"` gives the released model or the folder's own weights, and otherwise, or
     with a `stage`, the last step.
     """
-    steps, skip = (list(given) if isinstance(given, np.ndarray | range) else given for given in (steps, skip))
     source = CheckpointSource(path, cache, base, stage)
-    if steps == FINAL and not stage and (not source.folder or _holds_a_model(source.folder)):
+    if is_final(steps) and not stage and (not source.folder or _holds_a_model(source.folder)):
         return [source.released()], []
     names = source.steps()
     if not names and steps is None and source.folder and _holds_a_model(source.folder):
+        require(skip is None, f"{path} holds one model and no steps, so leave model.skip out")
         return [source.released()], source.passed_over(names)
     notes = source.passed_over(names)
     require(names, " ".join([f"{path} has no checkpoints named step{{N}} or checkpoint-{{N}}.", *notes]).rstrip("."))
     is_adapted = source.folder and any(source.folder.glob("*/adapter_config.json"))  # They need their base anyway.
     require(is_adapted or not (base and 0 in names), f"{path} has a step 0 of its own, so leave model.base out")
     start = None if 0 in names else source.base_checkpoint()
-    available = [0, *names] if start else list(names)
-
     bad = set() if source.folder else known_bad(path)
-    listed = [] if skip is None else list(skip) if isinstance(skip, list | tuple) else [skip]
-    skipped = set(parse_steps("model.skip", [step for step in listed if step != "known_bad"]))
-    skipped |= bad if "known_bad" in listed else set()
-    wanted = available if steps in (None, "all", FINAL) else parse_steps("model.steps", steps)
-    wanted = [step for step in wanted if step not in skipped][-1 if steps == FINAL else 0 :]
-    require(wanted, "model.skip leaves no checkpoint")
-    refused = [step for step in wanted if step in bad]
-    require(
-        not refused,
-        f"{_some(refused)} of {path} are known to hold wrong weights. To go on without, add model.skip=known_bad",
-    )
-    absent = [step for step in wanted if step not in available]
-    require(not absent, f"{path} has no {_some(absent)}. It has {_some(available)}")
+    wanted = choose_steps(path, [0, *names] if start else list(names), steps, skip, bad)
     saved = source.checkpoints({step: names[step] for step in wanted if step in names})
     return [start, *saved] if start and 0 in wanted else saved, notes
 
@@ -100,8 +83,3 @@ def model_tokenizer(
 
 def _holds_a_model(folder: Path) -> bool:
     return any((folder / name).exists() for name in ("config.json", "adapter_config.json"))
-
-
-def _some(steps: list[int]) -> str:
-    names = [f"step{step}" for step in steps]
-    return ", ".join(names) if len(names) <= 6 else f"{', '.join(names[:4])} ... {names[-1]} ({len(names)} in all)"

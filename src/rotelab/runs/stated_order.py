@@ -20,6 +20,10 @@ NOT_STATED = (
     "nothing says when the model saw each sequence: give corpus.batch_size=, the sequences in one optimizer step, if "
     "the file is in training order, or else corpus.order="
 )
+UNCONFIRMED = (
+    "The Trainer's log cannot confirm the replayed order, as {}. A file whose rows are in another order than the "
+    "Trainer's data set would give a flat profile."
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class SettledOrder:
     order: Order | None
     provenance: dict[str, Any] = field(default_factory=dict)
     why_not: str = NOT_STATED
+    is_replayed: bool = False
+    notes: Sequence[str] = ()
 
 
 def settle_order(
@@ -51,10 +57,12 @@ def settle_order(
         np.full(sequences.rows, sequences.source.shape[1]) if sequences.row_lengths is None else sequences.row_lengths
     )
     try:
-        table, loader = replay_order(trainer, lengths)
+        table, loader, doubt = replay_order(trainer, lengths)
     except InputError as error:
         return SettledOrder(None, why_not=str(error))
-    return SettledOrder(_logged(table, sequences), {"from": "a replay of the Trainer", **loader})
+    provenance = {"from": "a replay of the Trainer", **vars(loader), "confirmed": not doubt}
+    notes = [UNCONFIRMED.format(doubt)] if doubt else []
+    return SettledOrder(_logged(table, sequences), provenance, is_replayed=True, notes=notes)
 
 
 def require_order_of(checkpoints: Sequence[Checkpoint], order: Order, *, named: bool = True) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rotelab.errors import require
 from rotelab.scoring.fingerprint import Fingerprint
-from rotelab.scoring.loading import hash_weight, loading_errors
+from rotelab.scoring.loading import hash_weight, loading_errors, rounded_hashes
 from rotelab.scoring.saved_tensors import read_tensors, require_one_set
 from rotelab.scoring.view import copy_modules, unwrap
 from rotelab.scoring.weight_files import ADAPTER_CONFIG, adapter_sets
@@ -54,6 +54,7 @@ def load_adapter(folder: Path, base: Any, base_fingerprint: Fingerprint) -> tupl
         digest=digest([base_fingerprint.digest, hashes, settings]),
         values=digest([base_fingerprint.values, hashes]),
         tensors={},
+        rounded=[digest([base_fingerprint.values, rounded]) for rounded in rounded_hashes(saved)],
     )
     return unwrap(wrapped).eval(), fingerprint
 

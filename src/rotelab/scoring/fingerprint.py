@@ -17,3 +17,4 @@ class Fingerprint:
     parameters: int
     non_embedding: int
     rope_switches: list[int] = field(default_factory=list)  # Input lengths past which its position embedding changes.
+    rounded: list[str] = field(default_factory=list)  # The `values` that a float16 and a bfloat16 copy would have.

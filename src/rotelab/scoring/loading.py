@@ -114,13 +114,15 @@ def take_fingerprint(model: Any) -> Fingerprint:
         if parameter.numel() >= SMALLEST_TELLING_TENSOR and is_varied:
             telling[name] = hashes[name]
     saved = model.state_dict().keys()
-    hashes |= {name: _hash(buffer) for name, buffer in model.named_buffers() if name in saved}
+    buffers = {name: buffer for name, buffer in model.named_buffers() if name in saved}
+    hashes |= {name: _hash(buffer) for name, buffer in buffers.items()}
+    rounded = list(map(digest, rounded_hashes(dict(model.named_parameters()) | buffers)))
     config = {key: repr(value) for key, value in model.config.to_dict().items() if key not in NOT_ARCHITECTURE}
     head = type(model.get_output_embeddings())
     if head.forward is not torch.nn.Linear.forward:  # It is scored by its own forward, and not as a linear map.
         config["output layer"] = head.__name__
     switches = rope_switches(model.config)
-    return Fingerprint(digest([hashes, config]), digest(hashes), telling, *count_parameters(model), switches)
+    return Fingerprint(digest([hashes, config]), digest(hashes), telling, *count_parameters(model), switches, rounded)
 
 
 def hash_weight(name: str, weight: Tensor) -> tuple[str, bool]:
@@ -130,11 +132,16 @@ def hash_weight(name: str, weight: Tensor) -> tuple[str, bool]:
     return _hash(weight), bool(low < high)
 
 
-def _hash(tensor: Tensor) -> str:
+def rounded_hashes(tensors: Mapping[str, Tensor]) -> list[dict[str, str]]:
+    """Returns the hashes that these tensors would have in each kind of half precision."""
+    return [{name: _hash(tensor, dtype) for name, tensor in tensors.items()} for dtype in NARROW]
+
+
+def _hash(tensor: Tensor, dtype: torch.dtype = torch.float32) -> str:
     state = xxhash.xxh3_128()
     for values in tensor.detach().flatten().split(HASHED_AT_ONCE):
         if values.is_floating_point():
-            values = values.float() + 0.0  # Turns -0.0 into 0.0.
+            values = values.to(dtype).float() + 0.0  # Turns -0.0 into 0.0.
         state.update(values.cpu().contiguous().numpy().data)
     return state.hexdigest()
 

@@ -15,7 +15,7 @@ from rotelab.report.result import Result
 from rotelab.report.wording import format_interval
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import saved_model
-from rotelab.runs.selection import FINAL
+from rotelab.runs.steps import FINAL
 from rotelab.scoring.masked import corrupt, restored
 from rotelab.stats.laws import FIT_COLUMNS, fit_law, rates_by
 from rotelab.studies.shared import curve_exhibit
