@@ -23,7 +23,7 @@ from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 
 import rotelab
 from rotelab.data.sequences import Sequences
-from rotelab.runs.checkpoints import CheckpointSource
+from rotelab.runs.checkpoint_source import CheckpointSource
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.runs.precision import TOLERANCE_NATS
 from rotelab.runs.scores import score_checkpoints

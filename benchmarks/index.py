@@ -11,8 +11,8 @@ import numpy as np
 from common import best_of, peak_mb, zipf_tokens
 
 from rotelab import SuffixIndex
+from rotelab.api.corpora import open_texts
 from rotelab.data.sequences import ArraySource
-from rotelab.data.texts import open_texts
 from rotelab.data.tokenized import tokenize_corpus
 from rotelab.indexing.blocks import row_blocks
 from rotelab.indexing.windows import sample_duplicates

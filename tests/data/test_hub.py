@@ -8,9 +8,9 @@ from mock_hub import commit_of
 from support import megatron_files
 
 from rotelab import InputError
+from rotelab.api.corpora import open_texts, text_at
 from rotelab.data import pile
 from rotelab.data.remote import RemoteSource
-from rotelab.data.texts import open_texts, text_at
 from rotelab.data.tokenized import tokenize_corpus
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.runs.tokenizers import pretrained_tokenizer

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rotelab import InputError
+from rotelab.api.corpora import open_texts
 from rotelab.data import pieces, texts
 from rotelab.data.delimited import delimited_texts, find_dialect
-from rotelab.data.texts import open_texts
 from rotelab.data.tokenized import tokenize_corpus
 from rotelab.settings.corpus import HubCorpusConfig, TextCorpusConfig
 

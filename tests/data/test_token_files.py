@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rotelab import InputError
-from rotelab.data.arrays import load_array, open_token_file
+from rotelab.data.arrays import open_token_file
 from rotelab.data.documents import DocumentSource
 from rotelab.indexing import blocks
 
@@ -21,7 +21,7 @@ def test_bare_ids_are_cut_or_are_one_document(tmp_path, cache, name, dtype):
     np.testing.assert_array_equal(cut.take(np.arange(cut.shape[0])).array, IDS[:640].reshape(10, 64))
     np.testing.assert_array_equal(whole.take(np.arange(1)).array, [IDS])
     assert whole.is_documents
-    assert len({cut.digest, whole.digest, load_array(path, cache, dtype, 32).digest}) == 3
+    assert len({cut.digest, whole.digest, open_token_file(path, cache, dtype, 32).digest}) == 3
     with pytest.raises(InputError, match=r"corpus\.dtype=.*corpus\.length="):
         open_token_file(path, cache)
 
@@ -33,13 +33,12 @@ def test_bare_ids_are_cut_or_are_one_document(tmp_path, cache, name, dtype):
         ("uint32", "uint16", 8, "every second one"),
         ("uint16", "float16", 8, "must be one of"),
         ("uint16", "uint16", 645, "does not fit"),
-        ("uint16", "uint16", None, "corpus.length="),
     ],
 )
 def test_a_wrong_type_or_length_is_refused(tmp_path, cache, stored, stated, length, message):
     IDS.astype(stored).tofile(tmp_path / "train.bin")
     with pytest.raises(InputError, match=message):
-        load_array(tmp_path / "train.bin", cache, stated, length)
+        open_token_file(tmp_path / "train.bin", cache, stated, length)
 
 
 def test_one_long_document_is_indexed_a_block_at_a_time(tmp_path, cache):

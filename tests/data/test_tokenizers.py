@@ -6,8 +6,9 @@ import pytest
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+from rotelab.api.corpora import open_texts
 from rotelab.data import pieces
-from rotelab.data.texts import Document, Texts, open_texts
+from rotelab.data.texts import Document, Texts
 from rotelab.data.tokenized import tokenize_corpus
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.data.validation_text import pack_like

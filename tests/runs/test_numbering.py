@@ -79,8 +79,7 @@ def test_a_record_takes_its_labels_by_tokens_and_never_by_row(tuned):
 
 def test_a_windows_offset_counts_the_masked_prompt(tuned):
     run = replay(tuned)
-    config = ExtractionConfig(WindowsConfig("duplicates", lengths=[4]), suffix=2)
-    (prompts,) = draw_prompts(run, config).sets
+    (prompts,) = draw_prompts(run, ExtractionConfig(suffix=2), WindowsConfig("duplicates", lengths=[4])).sets
     places = prompts.tables[0][["document", "offset"]].to_numpy().tolist()
     assert [TRAIN[row]["input_ids"][at : at + 4] for row, at in places] == prompts.tokens.tolist()
 

@@ -13,10 +13,9 @@ from support import GOLDEN, megatron_files, read_files, tiny_model, whole_logits
 
 import rotelab
 from rotelab import InputError
-from rotelab.data import index_maps, megatron_documents
+from rotelab.data import index_maps, megatron_documents, olmo
 from rotelab.data.cohorts import sample_cohorts
 from rotelab.data.order import SequentialOrder
-from rotelab.runs import olmo
 from rotelab.runs.megatron import training_documents
 from rotelab.settings.sampler import CohortsConfig
 
@@ -262,8 +261,26 @@ def test_the_older_trainer_counts_epochs_from_zero(opened):
 
 
 def test_olmo_ids_of_a_wider_type_are_refused(opened):
-    with pytest.raises(InputError, match="wider than uint16"):
+    with pytest.raises(InputError, match=r"ids of uint16.*wider"):
         opened(OLMO_KEYS | {"dtype": "uint16"}).sequences.take(np.arange(4))
+
+
+def test_an_olmo_config_may_refer_to_its_own_keys(opened, tmp_path):
+    def from_config(**data):
+        data = {"paths": [f"${{home}}/part-{n}.npy" for n in (1, 0, 2)], "memmap_dtype": "uint32"} | data
+        config = {"home": str(OLMO), "seed": 34522, "global_train_batch_size": 8, "data": data, "loop": "${loop}"}
+        (tmp_path / "olmo.yaml").write_text(
+            json.dumps(config | {"model": {"max_sequence_length": OLMO_KEYS["length"]}})
+        )
+        return opened({"name": "olmo", "config": str(tmp_path / "olmo.yaml")})
+
+    np.testing.assert_array_equal(everything(from_config(seed="${seed}")), np.load(OLMO / "served.npy"))
+    for data in ({"seed": "${oc.env:SEED}"}, {"seed": "${loop}"}, {"paths": "${path.glob:*}"}, {"paths": ["${no}/a"]}):
+        with pytest.raises(InputError, match=r"only the trainer can fill in \$\{"):
+            from_config(**data)
+    np.save(tmp_path / "saved.npy", np.arange(999, dtype="<u4"))
+    with pytest.raises(InputError, match=r"saved\.npy has the header that np\.save writes"):
+        from_config(paths=[str(tmp_path / "saved.npy")])
 
 
 def test_olmo_cores_config_gives_its_groups_and_its_mix(opened, tmp_path):

@@ -12,7 +12,7 @@ from rotelab.data.examples import as_sequences
 from rotelab.data.sequences import Sequences
 from rotelab.outcomes import Outcome
 from rotelab.runs import precision
-from rotelab.runs.checkpoints import CheckpointSource
+from rotelab.runs.checkpoint_source import CheckpointSource
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.runs.measure import Measure, Measurement, scores, take_measurements
 from rotelab.runs.scores import score_checkpoints

@@ -17,7 +17,7 @@ from support import save_run, tiny_model
 from rotelab import InputError
 from rotelab.data.examples import as_sequences
 from rotelab.runs.audit import audit_scores
-from rotelab.runs.checkpoints import CheckpointSource
+from rotelab.runs.checkpoint_source import CheckpointSource
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.runs.scores import score_checkpoints
 from rotelab.scoring import loading

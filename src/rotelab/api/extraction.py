@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.api.calls import prepared_run, settings_record
-from rotelab.errors import require
+from rotelab.errors import InputError, require
 from rotelab.extraction.extract import extract_run
 from rotelab.report.extracted import describe_extracted
 from rotelab.report.result import Result
 from rotelab.runs.run import TrainingRun
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.presets import group_settings
+from rotelab.settings.sampler import WindowsConfig
 from rotelab.training.spec import Observer
 
 
@@ -39,7 +40,7 @@ def extract(
             `index` and `variants`.
 
     Returns:
-        A result with `.extraction` (a row a prompt), `.rates`, `.fits` and `.findings`.
+        A result with `.extraction` (a row for each prompt), `.rates`, `.fits` and `.findings`.
 
     Example:
         >>> rotelab.extract(rotelab.open_run("record"), suffix=20).rates
@@ -50,7 +51,10 @@ def extract(
     config = ExtractionConfig(
         **{name: group_settings("extract", name, given) for name, given in groups.items()}, **settings
     )
+    if not isinstance(config.sampler, WindowsConfig):
+        raise InputError(f"extraction needs sampler=auto, uniform, duplicates or answers, not {config.sampler.name}")
     run = prepared_run("extract", run, cache, seed).on_devices(config.scoring)
     require(not run.validation, "corpus.validation would be ignored: give tokenised sequences as corpus.held_out")
-    require(not run.sample or run.scores is not None, "corpus.paper_sample would be ignored: it is a profile's sample")
-    return describe_extracted(extract_run(run, config, on_step)) + settings_record("extract", run, **vars(config))
+    require(not run.has_only_sample, "corpus.paper_sample would be ignored: it is a profile's sample")
+    extraction = extract_run(run, config, config.sampler, on_step)
+    return describe_extracted(extraction) + settings_record("extract", run, **vars(config))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rotelab.api.sources import declared_tokenizer, indexable_corpus
+from rotelab.api.corpora import declared_tokenizer, indexable_corpus
 from rotelab.indexing.corpora import open_index
 from rotelab.indexing.passages import most_repeated
 from rotelab.indexing.search import search_index

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.api.calls import prepared_run, settings_record
+from rotelab.api.corpora import open_texts
 from rotelab.api.sources import default_run
-from rotelab.data.texts import Document, Texts, open_texts
+from rotelab.data.texts import Document, Texts
 from rotelab.data.tokenized import tokenize_corpus
 from rotelab.errors import InputError, require
 from rotelab.extraction.scan import scan_run

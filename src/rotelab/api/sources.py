@@ -1,18 +1,25 @@
-"""Where a `TrainingRun` comes from. This is the one place where settings become objects."""
+"""Makes a `TrainingRun` from arguments or settings. Nothing downstream asks which kind of settings it came from."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rotelab.api.corpora import (
+    ORDER_KEYS,
+    TOY_KEYS,
+    declared_tokenizer,
+    open_texts,
+    text_at,
+    token_format,
+    tokenized_text,
+)
 from rotelab.data.padding import special_ids
 from rotelab.data.sources import TokenFormat, open_sequences
-from rotelab.data.texts import open_texts, text_at
-from rotelab.data.tokenized import TokenizedCorpus, tokenize_corpus
-from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
 from rotelab.extraction.carlini import released_files
-from rotelab.indexing.corpora import Indexable, indexable_file, indexable_text
+from rotelab.indexing.corpora import indexable_text
 from rotelab.runs.finetune import find_pretrained, finetuning_tokenizer
 from rotelab.runs.megatron import with_megatron
 from rotelab.runs.olmo import with_olmo
@@ -20,7 +27,6 @@ from rotelab.runs.pythia import with_pile, with_pythia_schedule
 from rotelab.runs.recorded import is_recorded, recorded_run
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import saved_model, with_sequences
-from rotelab.runs.tokenizers import pretrained_tokenizer
 from rotelab.runs.toy import ToyCorpus, toy_run
 from rotelab.settings.corpus import (
     CorpusConfig,
@@ -28,7 +34,6 @@ from rotelab.settings.corpus import (
     OlmoCorpusConfig,
     OrderedCorpusConfig,
     PileCorpusConfig,
-    PretrainingCorpusConfig,
     TextCorpusConfig,
     TokenCorpusConfig,
 )
@@ -47,8 +52,6 @@ from rotelab.settings.unused import refuse_unused
 from rotelab.storage.cache import Cache
 from rotelab.training.spec import Pretrained
 
-ORDER_KEYS = ("batch_size", "order", "held_out", "validation", "validation_split")
-TOY_KEYS = ("planted", "copies")
 # Each adds its own sequences and order to a model's checkpoints.
 FAMILIES: dict[type, Callable[[TrainingRun, Any], TrainingRun]] = {
     PileCorpusConfig: with_pile,
@@ -107,15 +110,15 @@ def open_run(
         isinstance(checkpoints, str | Path | Mapping),
         f"checkpoints is a folder, a Hub id or a dict from step to folder, not a {type(checkpoints).__name__}",
     )
-    store, form = Cache.at(cache), TokenFormat(dtype, length, padding, keep_end)
+    opened_cache, form = Cache.at(cache), TokenFormat(dtype, length, padding, keep_end)
     chosen = {"steps": steps, "skip": skip, "base": base and str(base), "tokenizer": tokenizer and str(tokenizer)}
     chosen |= {"stage": stage} if stage else {}
     if not isinstance(checkpoints, Mapping) and is_recorded(folder := Path(checkpoints).expanduser()):
         require(order is None and batch_size is None, f"{folder} holds its own order, so give no order or batch size")
-        run = recorded_run(folder, store, sequences, held_out, form, **chosen)
+        run = recorded_run(folder, opened_cache, sequences, held_out, form, **chosen)
     else:
         require(sequences is not None, "a run needs the sequences that it was trained on: corpus.path=, or sequences=")
-        run = saved_model(checkpoints, store, **chosen)
+        run = saved_model(checkpoints, opened_cache, **chosen)
         if isinstance(sequences, str | Path) and (files := released_files(Path(sequences).expanduser())):
             run = replace(
                 run, published_prompts=files, provenance=run.provenance | {"corpus": {"path": str(sequences)}}
@@ -158,8 +161,8 @@ def default_run(
         corpus = {"name": "pile", **(corpus or {})}
     corpus = group_settings(command, "corpus", corpus, for_model=model.name)
     trainer = group_settings(command, "trainer", trainer, for_model=model.name)
-    seeds, store = SeedsConfig().plus(seed), Cache.at(cache)
-    return run_from_settings(model, corpus, trainer, seeds, store, group_settings(command, "trainer"))
+    seeds = SeedsConfig().plus(seed)
+    return run_from_settings(model, corpus, trainer, seeds, Cache.at(cache), group_settings(command, "trainer"))
 
 
 def run_from_settings(
@@ -209,38 +212,22 @@ def run_from_settings(
     return replace(run, accelerator=trainer.accelerator, seeds=seeds, settings=settings)
 
 
-def indexable_corpus(corpus: CorpusConfig, cache: Cache) -> Indexable:
-    """Opens a corpus for `index` and `count`, which know no model and no order."""
-    require(not isinstance(corpus, PretrainingCorpusConfig), "an index takes no order: use corpus=tokens corpus.path=")
-    refuse_unused(
-        "corpus", corpus, (*TOY_KEYS, *ORDER_KEYS, "paper_sample", "never_trained"), "an index is of the whole corpus"
-    )
-    if isinstance(corpus, TextCorpusConfig):
-        refuse_unused("corpus", corpus, ["length"], "text is indexed document by document")
-        return indexable_text(_tokenized(corpus, cache))
-    require(corpus.path, "the Pile is too large to index from the Hub: give local shards with corpus.path=")
-    return indexable_file(open_sequences(corpus.path, cache, _form(corpus)).source, declared_tokenizer(corpus, cache))
-
-
-def declared_tokenizer(corpus: CorpusConfig, cache: Cache) -> Tokenizer | None:
-    """The tokenizer that `corpus.tokenizer` names, if any."""
-    return pretrained_tokenizer(corpus.tokenizer, cache) if corpus.tokenizer else None
-
-
 def _toy_corpus(corpus: CorpusConfig, model: ModelConfig, base: Pretrained | None, cache: Cache) -> ToyCorpus:
     tokenizer = finetuning_tokenizer(base, corpus.tokenizer, cache) if base else declared_tokenizer(corpus, cache)
     if isinstance(corpus, TextCorpusConfig):
         if base:
             refuse_unused("corpus", corpus, ["vocabulary"], "a pretrained model has its own tokenizer")
             require(tokenizer, f"{base.path} holds no tokenizer: name one with corpus.tokenizer=")
-        text = _tokenized(corpus, cache, tokenizer)
-        return ToyCorpus(text.rows(corpus.length), text.tokenizer, text.ends, corpus.planted_copies)
+        text = tokenized_text(corpus, cache, tokenizer)
+        return ToyCorpus(text.sequences(corpus.length), text.tokenizer, text.ends, corpus.planted_copies)
     if type(corpus) in FAMILIES:
         raise InputError(f"corpus={corpus.name} is another run's order, which model={model.name} was not trained in")
     refuse_unused(
         "corpus", corpus, ORDER_KEYS, f"model={model.name} draws its own order and controls. It needs model=hf"
     )
-    sequences = open_sequences(corpus.path, cache, _form(corpus), special_ids(base.config) if base else None).source
+    sequences = open_sequences(
+        corpus.path, cache, token_format(corpus), special_ids(base.config) if base else None
+    ).source
     return ToyCorpus(sequences, tokenizer, planted=corpus.planted_copies)
 
 
@@ -254,7 +241,7 @@ def _trained_run(path: str, chosen: dict[str, Any], corpus: CorpusConfig, cache:
         refuse_unused("corpus", corpus, ["length", "vocabulary"], "the model's own tokenizer reads whole documents")
         run = saved_model(path, cache, tokenizer=corpus.tokenizer, **chosen)
         require(run.tokenizer, f"{path} holds no tokenizer: name one with corpus.tokenizer=")
-        documents = indexable_text(text := _tokenized(corpus, cache, run.tokenizer))
+        documents = indexable_text(text := tokenized_text(corpus, cache, run.tokenizer))
         about = {"corpus": {"source": documents.digest, "path": corpus.path}}
         return replace(run, documents=documents, text=text, why_no_order=why_not, provenance=run.provenance | about)
     assert isinstance(corpus, OrderedCorpusConfig)
@@ -263,19 +250,9 @@ def _trained_run(path: str, chosen: dict[str, Any], corpus: CorpusConfig, cache:
     else:
         assert isinstance(corpus, TokenCorpusConfig)
         given = {key: getattr(corpus, key) for key in ("order", "batch_size", "held_out", "tokenizer")}
-        run = open_run(path, corpus.path, cache=cache.root, **given | vars(_form(corpus)) | chosen)
+        run = open_run(path, corpus.path, cache=cache.root, **given | vars(token_format(corpus)) | chosen)
     if corpus.validation:
-        return replace(run, validation=text_at(corpus.validation, corpus.column, corpus.validation_split))
+        validation = text_at(corpus.validation, corpus.column, corpus.validation_split)
+        return replace(run, validation=partial(open_texts, validation))
     refuse_unused("corpus", corpus, ["column", "validation_split"], "there is no corpus.validation")
     return run
-
-
-def _tokenized(corpus: TextCorpusConfig, cache: Cache, tokenizer: Tokenizer | None = None) -> TokenizedCorpus:
-    texts = open_texts(corpus, cache)
-    return tokenize_corpus(texts, tokenizer or declared_tokenizer(corpus, cache) or corpus.vocabulary, cache)
-
-
-def _form(corpus: CorpusConfig) -> TokenFormat:
-    if isinstance(corpus, TokenCorpusConfig):
-        return TokenFormat(corpus.dtype, corpus.length, corpus.padding, corpus.keep_end)
-    return TokenFormat()

@@ -53,17 +53,14 @@ def open_token_file(path: Path, cache: Cache, dtype: str | None = None, length: 
     if path.suffix.lower() != ".npy" and (has_index(path) or not path.is_file()):
         return open_megatron(path, length)
     ids, content = _open_ids(path, cache, dtype)
-    if ids.ndim == 1 and length is None:
+    if ids.ndim == 2:
+        require(length in (None, ids.shape[1]), f"{path} has sequences of {ids.shape[1]}, not corpus.length={length}")
+        return MappedSource(ids, content, path.absolute(), path.stat())
+    if length is None:
         return DocumentSource(lambda start, stop: ids[start:stop], np.array([0, len(ids)]), content)
-    return _as_sequences(path, ids, content, length)
-
-
-def load_array(path: Path, cache: Cache, dtype: str | None = None, length: int | None = None) -> ArraySource:
-    """Opens a .npy of [sequences, length], or cuts a stream of ids into sequences of `length` tokens.
-
-    A stream is a flat .npy, or bare ids of type `dtype`. Its remainder is dropped.
-    """
-    return _as_sequences(path, *_open_ids(path, cache, dtype), length)
+    require(1 <= length <= len(ids), f"corpus.length={length} does not fit the {len(ids):,} ids of {path}")
+    cut = ids[: len(ids) // length * length].reshape(-1, length)
+    return MappedSource(cut, f"{content}/{length}", path.absolute(), path.stat())
 
 
 def load_ids(path: Path) -> np.ndarray:
@@ -86,13 +83,25 @@ def save_array(source: SequenceSource, path: Path) -> None:
             block.array.tofile(file)
 
 
+def has_npy_header(path: Path) -> bool:
+    """Says whether np.save wrote a file, whatever its name."""
+    with path.open("rb") as file:
+        return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+
+
+def require_wide_enough(ids: np.ndarray, wrong: str) -> None:
+    """Refuses ids that look like the halves of wider ones, whose upper half is all but zero. `wrong` says of what."""
+    if ids.size >= FEWEST_TELLING and ids.shape[-1] > 1:
+        lower, upper = int(ids[..., ::2].max()), int(ids[..., 1::2].max())
+        is_halved = upper < lower and (upper <= 1 or 256 * upper < lower)
+        require(not is_halved, f"{wrong}: every second one would be zero or nearly so, as when the real type is wider")
+
+
 def _open_ids(path: Path, cache: Cache, dtype: str | None) -> tuple[np.ndarray, str]:
     """Maps a file's ids, and returns them with a digest."""
     require(path.is_file(), f"{path} is not a file")
     require(path.stat().st_size, f"{path} is empty")
-    with path.open("rb") as file:
-        has_header = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
-    if has_header:
+    if has_npy_header(path):
         ids = load_ids(path)
         require(ids.ndim in (1, 2) and ids.size, f"{path} has shape {ids.shape}, but it must be [sequences, length]")
         return ids, cache.content_digest(path)
@@ -114,19 +123,5 @@ def _bare_ids(path: Path, dtype: str) -> np.ndarray:
     first = ids[:IDS_CHECKED]
     low, high = int(first.min()), int(first.max())
     require(low >= 0 and high < MAX_VOCABULARY, f"{wrong}: they would run from {low:,} to {high:,}")
-    if len(first) >= FEWEST_TELLING:
-        # The upper half of a wider id is all but zero.
-        halved = int(first[1::2].max()) * 256 < int(first[::2].max())
-        require(not halved, f"{wrong}: every second one would be zero or nearly so, as when the real type is wider")
+    require_wide_enough(first, wrong)
     return ids
-
-
-def _as_sequences(path: Path, ids: np.ndarray, content: str, length: int | None) -> ArraySource:
-    if ids.ndim == 2:
-        require(length in (None, ids.shape[1]), f"{path} has sequences of {ids.shape[1]}, not corpus.length={length}")
-        return MappedSource(ids, content, path.absolute(), path.stat())
-    if length is None:
-        raise InputError(f"{path} is one stream of ids, not [sequences, length]: cut it with corpus.length=")
-    require(1 <= length <= len(ids), f"corpus.length={length} does not fit the {len(ids):,} ids of {path}")
-    cut = ids[: len(ids) // length * length].reshape(-1, length)
-    return MappedSource(cut, f"{content}/{length}", path.absolute(), path.stat())

@@ -26,6 +26,7 @@ from rotelab.storage.tables import file_format, open_bytes
 
 RECORD_FORMATS = (*JSON_FORMATS, "csv", "tsv", "parquet", "pq")
 SAME_FORMAT = {"ndjson": "jsonl", "jsonlines": "jsonl", "jl": "jsonl"}
+UNPACKED = (".py", ".txt", ".jsonl", ".csv")  # Files whose size says how much text they hold.
 NOT_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test", "__pycache__"}
 PART = 1 << 20  # Characters of a plain file that are read at once.
 FIND_VALIDATION = ""  # In place of a split's name.
@@ -46,6 +47,7 @@ class Document:
 
     @property
     def name(self) -> str:
+        """Its source, and its record if it has one, as in `pages.jsonl#7`."""
         return self.source if self.record is None else f"{self.source}#{self.record}"
 
 
@@ -58,36 +60,34 @@ class Texts:
     size: int | None  # In bytes, where that says how much text there is.
 
 
-def open_texts(corpus: TextCorpusConfig, cache: Cache) -> Texts:
-    """Opens the files, data set or standard library that `corpus` names."""
-    content: Any
-    size = None
-    if isinstance(corpus, HubCorpusConfig):
-        version = dataset_content(corpus, cache)
-        commit = version if isinstance(version, str) else None
-        if corpus.split == FIND_VALIDATION:
-            corpus = replace(corpus, split=validation_split(corpus, commit, cache))
-        content, read = [version, corpus.subset, corpus.split], partial(_dataset_documents, corpus, commit)
-    else:
-        files = _library_files() if corpus.name == "stdlib" else find_files(str(corpus.path))
-        content = [_file_content(path, corpus.column, cache) for path in files]
-        read = partial(_file_documents, files, corpus.column, content)
-        if corpus.name == "stdlib":
-            read = partial(_source_documents, files)
-        if corpus.max_documents is None and all(path.suffix in (".py", ".txt", ".jsonl", ".csv") for path in files):
-            size = sum(path.stat().st_size for path in files)
+def file_texts(corpus: TextCorpusConfig, cache: Cache) -> Texts:
+    """Opens the file, folder or glob in `corpus.path`."""
+    files = find_files(str(corpus.path))
+    contents = [_file_content(path, corpus.column, cache) for path in files]
+    return _texts(corpus, contents, partial(_file_documents, files, corpus.column, contents), files)
+
+
+def library_texts(corpus: TextCorpusConfig, cache: Cache) -> Texts:
+    """Opens the source of Python's standard library."""
+    files = _library_files()
+    contents = [_file_content(path, corpus.column, cache) for path in files]
+    return _texts(corpus, contents, partial(_source_documents, files), files)
+
+
+def hub_texts(corpus: HubCorpusConfig, cache: Cache) -> Texts:
+    """Opens a data set on the Hub, or a local copy of one."""
+    version = dataset_content(corpus, cache)
+    commit = version if isinstance(version, str) else None
+    if corpus.split == FIND_VALIDATION:
+        corpus = replace(corpus, split=validation_split(corpus, commit, cache))
+    return _texts(corpus, [version, corpus.subset, corpus.split], partial(_dataset_documents, corpus, commit), [])
+
+
+def _texts(corpus: TextCorpusConfig, content: Any, read: Callable[[], Iterator[Document]], files: list[Path]) -> Texts:
+    is_sized = files and corpus.max_documents is None and all(path.suffix in UNPACKED for path in files)
+    size = sum(path.stat().st_size for path in files) if is_sized else None
     identity = digest([content, corpus.column, corpus.max_documents])
     return Texts(identity, lambda: islice(read(), corpus.max_documents), size)
-
-
-def text_at(path: str, column: str, split: str | None) -> TextCorpusConfig:
-    """Names validation text: files if there are any by that name, and otherwise a data set on the Hub.
-
-    With no `split`, the data set's only split is read, or else the one for validation.
-    """
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", path) or Path(path).parent.is_dir():
-        return TextCorpusConfig("files", path, column=column)
-    return HubCorpusConfig("hf", path, column=column, split=split or FIND_VALIDATION)
 
 
 def find_files(pattern: str) -> list[Path]:
@@ -112,7 +112,7 @@ def find_files(pattern: str) -> list[Path]:
 
 
 def _without_documentation(files: list[Path]) -> list[Path]:
-    """A README is a document only among other Markdown, and a licence only among other plain text."""
+    """Leaves out a README, unless it is among other Markdown, and a licence, unless among other plain text."""
     has_records = any(file_format(path) in RECORD_FORMATS for path in files)
     data = [
         path
@@ -160,7 +160,7 @@ def _plain_text(path: Path) -> Iterator[str]:
 
 
 def _json_texts(path: Path, column: str) -> Iterator[str]:
-    """A record is an object with the column, or the text itself."""
+    """Yields each record's text. A record is an object with the column, or the text itself."""
     for number, record in enumerate(json_values(path), 1):
         text = record
         if isinstance(record, dict):

@@ -34,7 +34,7 @@ class TokenizedCorpus:
     tokenizer: Tokenizer
     texts: Texts
 
-    def rows(self, length: int) -> ArraySource:
+    def sequences(self, length: int) -> ArraySource:
         """Cuts the stream into sequences. Documents run on from one to the next, and the remainder is dropped."""
         count = len(self.tokens) // length
         return ArraySource(self.tokens[: count * length].reshape(count, length), f"{self.folder.name}/{length}")
@@ -85,7 +85,7 @@ def _separator(tokenizer: Tokenizer, separated: bool) -> int | None:
 
 
 def _key(texts: Texts, tokenizer: Tokenizer | int, separated: bool, cache: Cache) -> list[Any]:
-    """A corpus's key names only the rules that bear on its text, since runs and indexes are known by it."""
+    """Returns a corpus's cache key. It names only the rules that bear on its text, as runs are known by it."""
     given = None if isinstance(tokenizer, int) else tokenizer
     encoding = [given.digest, given.end_id] if given else tokenizer
     special = given.special_tokens if given else {}

@@ -21,7 +21,7 @@ def pack_like(trained: np.ndarray, texts: Texts, tokenizer: Tokenizer, cache: Ca
     rest = trained[:, leading:]
     encoder = tokenizer if np.isin(tokenizer.start_ids, rest).all() else replace(tokenizer, start_ids=())
     corpus = tokenize_corpus(texts, encoder, cache, separated=bool((rest == tokenizer.end_id).any()))
-    source = corpus.rows(trained.shape[1])
+    source = corpus.sequences(trained.shape[1])
     return _Started(source, tokenizer) if leading else source
 
 

@@ -1,6 +1,7 @@
 """From a run to what it gives back of its training data, beside other models and a control."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import pandas as pd
 
@@ -12,12 +13,13 @@ from rotelab.extraction.extractor import Example, Extractor
 from rotelab.extraction.sampling import draw_prompts
 from rotelab.runs.finetune import find_pretrained, finetuned_name, finetuning_tokenizer, require_fit
 from rotelab.runs.run import TrainingRun
-from rotelab.runs.saved import saved_model
-from rotelab.runs.steps import FINAL, parse_steps
+from rotelab.runs.saved import released_beside
+from rotelab.runs.steps import parse_steps
 from rotelab.runs.toy import deduplicated, train, variant
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.model import FinetuneConfig, ToyConfig
 from rotelab.settings.presets import toy_size
+from rotelab.settings.sampler import WindowsConfig
 from rotelab.storage.cache import digest
 from rotelab.training.spec import Observer
 
@@ -38,12 +40,14 @@ class Extraction:
     near_is_exact: bool
 
 
-def extract_run(run: TrainingRun, config: ExtractionConfig, on_step: Observer | None = None) -> Extraction:
+def extract_run(
+    run: TrainingRun, config: ExtractionConfig, sampler: WindowsConfig, on_step: Observer | None = None
+) -> Extraction:
     """Draws prompts from what the run had seen at the last of `config.checkpoints`, and tries them on each model."""
     # A model that cannot be had should stop the run before anything is trained.
     others = [_other(run, name) for name in config.others]
     control = _control(run, config.control)
-    relatives = [(family, _released(run, path)) for family, paths in config.families.items() for path in paths]
+    relatives = [(family, released_beside(run, path)) for family, paths in config.families.items() for path in paths]
     beside = [model for model in (*others, *(model for _, model in relatives), control) if model]
     require(
         len({model.name for model in (run, *beside)}) > len(beside),
@@ -53,7 +57,7 @@ def extract_run(run: TrainingRun, config: ExtractionConfig, on_step: Observer | 
     controls = [name for name, family in families.items() if family == CONTROL] + ([control.name] if control else [])
 
     run = _at(train(run, on_step), config.checkpoints)
-    prompts = draw_prompts(run, config)
+    prompts = draw_prompts(run, config, sampler)
     models = [run, *(_at(train(model), config.checkpoints) if model.retraining else model for model in beside)]
     extractors = [Extractor(model, run, prompts, config, model.name in controls) for model in models]
     table = pd.concat([extractor.table() for extractor in extractors], ignore_index=True)
@@ -83,15 +87,15 @@ def _at(run: TrainingRun, checkpoints: object) -> TrainingRun:
 
 
 def _other(run: TrainingRun, name: str) -> TrainingRun:
-    """Another model of the run's sequences: a toy of another size, another fine-tune, or somebody's."""
+    """Returns another model of the run's sequences: a toy of another size, another fine-tune, or somebody's."""
     if not run.retraining:
         run.check_peer(name)
-        return _released(run, name)
+        return released_beside(run, name)
     if name == "deduplicated":
         return deduplicated(run)
     model = run.retraining.spec.model
-    if isinstance(model, FinetuneConfig):
-        model = replace(model, path=name)
+    if run.retraining.spec.base:
+        model = replace(cast(FinetuneConfig, model), path=name)
         base = find_pretrained(model, run.cache)
         require_fit(base, run.sequences)
         tokenizer = finetuning_tokenizer(base, None, run.cache)
@@ -105,9 +109,9 @@ def _other(run: TrainingRun, name: str) -> TrainingRun:
 
 
 def _control(run: TrainingRun, name: str) -> TrainingRun | None:
-    """A model that never saw the run's sequences. For a toy, `auto` is its like, trained on unused sequences."""
+    """Returns a model that never saw the run's sequences. For a toy, `auto` is its like, trained on unused ones."""
     if name not in ("auto", "none"):
-        return _released(run, name)
+        return released_beside(run, name)
     if name == "none" or not run.retraining:
         return None
     batches, unused = run.retraining.spec.batches, shuffled(run.known_order().unseen, run.seeds.order, "control")
@@ -116,7 +120,3 @@ def _control(run: TrainingRun, name: str) -> TrainingRun | None:
         if len(unused) >= batches.size
         else None
     )
-
-
-def _released(run: TrainingRun, path: str) -> TrainingRun:
-    return replace(saved_model(path, run.cache, FINAL), accelerator=run.accelerator)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from rotelab.data.order import Ids, pick
 from rotelab.data.sequences import blocks_of
+from rotelab.data.shuffle import distinct_draws
 from rotelab.errors import InputError, require
 from rotelab.extraction import carlini
 from rotelab.extraction.prompts import Prompts, answer_prompts, window_prompts
@@ -17,6 +18,7 @@ from rotelab.indexing.blocks import indexed_tokens, without_masked
 from rotelab.indexing.corpora import holds_blocks, holds_exactly, open_index
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.indexing.windows import Windows
+from rotelab.runs.checkpoints import context_of
 from rotelab.runs.run import TrainingRun
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.sampler import WindowsConfig
@@ -29,9 +31,8 @@ NEEDS_INDEX = "needs counts: build an index with `rotelab index` and the same co
 OTHER_CORPUS = "index= was made from another corpus than the one named"
 
 
-def draw_prompts(run: TrainingRun, config: ExtractionConfig) -> Prompts:
+def draw_prompts(run: TrainingRun, config: ExtractionConfig, sampler: WindowsConfig) -> Prompts:
     """Draws prompts from the text that the run's last checkpoint had seen, and from any that was held out."""
-    sampler = window_sampler(config.sampler)
     if run.retraining and run.retraining.split.is_plain:
         prompts = _from_toy(run, config, sampler)
     elif run.documents:
@@ -44,22 +45,11 @@ def draw_prompts(run: TrainingRun, config: ExtractionConfig) -> Prompts:
     return prompts
 
 
-def window_sampler(sampler: object) -> WindowsConfig:
-    """Refuses a sampler that is not for extraction."""
-    if not isinstance(sampler, WindowsConfig):
-        name = getattr(sampler, "name", "a function")
-        raise InputError(f"extraction needs sampler=auto, uniform, duplicates or answers, not {name}")
-    return sampler
-
-
 def _from_toy(run: TrainingRun, config: ExtractionConfig, sampler: WindowsConfig) -> Prompts:
-    """A toy's short sequences get short prompts, and by default its planted passages are what is tried."""
+    """Draws short prompts for a toy's short sequences: by default, from its planted passages."""
     require(not config.index, "a toy's own training sequences are indexed for it, so index= is for other models")
-    index, length, planted = (
-        run.index_of_seen(run.last_step),
-        run.sequences.shape[1],
-        run.known_retraining().split.planted,
-    )
+    index, length = run.index_of_seen(run.last_step), run.sequences.shape[1]
+    planted = run.known_retraining().split.planted
     normalised, eighth = sampler.name != "uniform", max(1, length // 8)
     if len(planted) and sampler.name == "auto" and not sampler.lengths:
         samples = [windows.sample_given(index, planted)]
@@ -109,7 +99,7 @@ def _from_sequences(run: TrainingRun, config: ExtractionConfig, sampler: Windows
     if run.held_out is not None:
         pools[False] = run.held_out
     drawn = {
-        trained: np.sort(pick(pool, windows.distinct_draws(len(pool), sampler.size, seed, "rows")))
+        trained: np.sort(pick(pool, distinct_draws(len(pool), sampler.size, seed, "rows")))
         for trained, pool in pools.items()
     }
     some = run.sequences.take(drawn[True][:: len(drawn[True]) // INSPECTED + 1])
@@ -151,8 +141,8 @@ def _from_sequences(run: TrainingRun, config: ExtractionConfig, sampler: Windows
         draw = partial(
             windows.sample_sequences, run.sequences, count=sampler.size, seed=seed, from_start=sampler.from_start
         )
-        found = [(trained, draw(pool, length)) for trained, pool in pools.items() for length in lengths]
-        samples = [replace(sample, table=_labelled(sample.table, trained, pools)) for trained, sample in found]
+        by_pool = [(trained, draw(pool, length)) for trained, pool in pools.items() for length in lengths]
+        samples = [replace(sample, table=_labelled(sample.table, trained, pools)) for trained, sample in by_pool]
     needs_start = run.tokenizer is not None and run.tokenizer.has_start(some.padded()[0]).all()
     return replace(_as_in_paper(samples, config, suffix, normalised, index), needs_start=bool(needs_start))
 
@@ -193,9 +183,8 @@ def _placed(sample: Windows, run: TrainingRun, seen: Ids) -> Windows:
 
 
 def _longest_readable(run: TrainingRun) -> float:
-    """The last token is only predicted, so a sequence may be one longer than the model's context."""
-    config = run.checkpoints[-1].config()
-    return next(filter(None, map(config.get, ("max_position_embeddings", "n_positions"))), np.inf) + 1
+    """Returns the most tokens in a sequence: one more than the model's context, as the last is only predicted."""
+    return (context_of(run.checkpoints[-1].config()) or np.inf) + 1
 
 
 def _lengths(run: TrainingRun, sampler: WindowsConfig, suffix: int, longest: int) -> list[int]:

@@ -18,8 +18,7 @@ from rotelab.extraction.span_kinds import count_copies, is_template, kind_of
 from rotelab.indexing.corpora import open_index
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.runs.run import TrainingRun
-from rotelab.runs.saved import saved_model
-from rotelab.runs.steps import FINAL
+from rotelab.runs.saved import released_beside
 from rotelab.runs.toy import train
 from rotelab.settings.scan import ScanSettings
 
@@ -39,9 +38,7 @@ class Scan:
 
 def scan_run(run: TrainingRun, settings: ScanSettings) -> Scan:
     """Scans a run's documents, or else its sequences, with its last checkpoint."""
-    control = None
-    if settings.control != "none":
-        control = replace(saved_model(settings.control, run.cache, FINAL), accelerator=run.accelerator)
+    control = None if settings.control == "none" else released_beside(run, settings.control)
     index = open_index(settings.index, run.tokenizer)[0] if settings.index else None
     documents = text_documents(run.text) if run.text else token_documents(run.sequences)
     require(

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from rotelab.data.sequences import Sequences
 from rotelab.errors import require
 from rotelab.progress import Advance
-from rotelab.runs.checkpoints import Checkpoint
+from rotelab.runs.checkpoints import Checkpoint, context_of
 from rotelab.runs.measure import Batches, Measure, Measurement
 from rotelab.runs.run import TrainingRun
 from rotelab.scoring.fingerprint import Fingerprint
@@ -20,10 +20,7 @@ from rotelab.scoring.fingerprint import Fingerprint
 VERSION = 1  # Part of every cached result's key.
 LONGEST_WINDOW = 8192  # By default. Attention's cost grows with the square of a window.
 UNSTATED_CONTEXT = 2048  # For a model whose config gives none.
-CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 BLOCK_TOKENS = 1 << 22  # Held at once.
-
-Block = TypeVar("Block")
 
 
 class _NotCachedError(Exception):
@@ -45,8 +42,7 @@ class ScanningModel:
 
     def __init__(self, run: TrainingRun, window: int | None, batch_size: int | None) -> None:
         self.run, self.checkpoint, self.batch_size = run, run.checkpoints[-1], batch_size
-        config = self.checkpoint.config()
-        context = next(filter(None, map(config.get("text_config", config).get, CONTEXT_KEYS)), None)
+        context = context_of(self.checkpoint.config())
         require(
             not (window and context) or window <= context, f"window={window} is past {run.name}'s context of {context}"
         )

@@ -28,7 +28,7 @@ def ngram_covariates(run: TrainingRun, sample: Sample) -> pd.DataFrame:
 
 def reference_ids(run: TrainingRun, table: pd.DataFrame, length: float) -> np.ndarray:
     """Draws sequences from outside the sample `table`, whose mean length is `length`."""
-    if run.sample and run.scores is None:  # The run holds no text but its sample's.
+    if run.has_only_sample:
         return np.empty(0, np.int64)
     count, wanted = run.sequences.shape[0], int(REFERENCE_TOKENS / length) + 1
     drawn = np.random.default_rng(run.seeds.sample).choice(count, min(count, wanted + len(table)), replace=False)

@@ -61,7 +61,7 @@ def inspect_text(
 def _trained_text(run: TrainingRun, sample: Sample, trained: np.ndarray | None) -> tuple[Iterable[Sequences], bool]:
     """Returns each trained sequence once if that is cheap, and otherwise the sampled ones, and says which."""
     seen = run.seen_by(run.steps[-1]) if trained is None else trained
-    at_hand = (run.sample is None or run.scores is not None) and not hasattr(run.sequences, "download_bytes")
+    at_hand = not run.has_only_sample and not hasattr(run.sequences, "download_bytes")
     if at_hand and len(seen) * sample.sequences.lengths.mean() <= MOST_SEARCHED:
         return blocks_of(run.sequences, np.unique(seen), BLOCK_TOKENS), True
     return blocks_of(sample.sequences, np.flatnonzero(sample.table["cohort"].notna()), BLOCK_TOKENS), False

@@ -10,7 +10,6 @@ import pandas as pd
 from rotelab.data.cohorts import label_sequences, sample_cohorts
 from rotelab.data.sequences import Sequences
 from rotelab.data.shuffle import shuffled
-from rotelab.data.texts import open_texts
 from rotelab.data.validation_text import pack_like
 from rotelab.errors import InputError, require, require_choice
 from rotelab.profiling.options import ProfileOptions
@@ -121,7 +120,7 @@ def _with_validation(sample: Sample, run: TrainingRun, count: int) -> Sample:
         sample.sequences.is_plain,
         "validation text can be cut to match sequences of one length only: give these, tokenised, as corpus.held_out=",
     )
-    source = pack_like(sample.sequences.array, open_texts(run.validation, run.cache), run.tokenizer, run.cache)
+    source = pack_like(sample.sequences.array, run.validation(run.cache), run.tokenizer, run.cache)
     chosen = np.sort(shuffled(np.arange(source.shape[0]), run.seeds.sample, "validation")[:count])[::-1]
     require(len(chosen) > 1, f"corpus.validation gives {len(chosen)} sequences of {source.shape[1]} tokens: too few")
     added = pd.DataFrame({"sequence": -1 - chosen, "exposures": 0, "validation": True})

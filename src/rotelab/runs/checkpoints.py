@@ -1,20 +1,18 @@
-"""Finds a run's checkpoints by step, in a folder or on the Hub. Nothing here loads weights."""
+"""A checkpoint in a folder or on the Hub: its identity, its config and its files. Nothing here loads weights."""
 
 import re
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from importlib.util import find_spec
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from rotelab.errors import InputError, require
-from rotelab.runs.step_names import end_of_stage_before, how_to_convert, native_steps, passed_over, steps_of_stage
-from rotelab.runs.steps import how_to_skip
-from rotelab.scoring.weight_files import ADAPTER_CONFIG, MODEL_CONFIG, adapter_sets, checkpoint_files, weight_sets
+from rotelab.errors import require
+from rotelab.scoring.weight_files import MODEL_CONFIG, adapter_sets, checkpoint_files, weight_sets
 from rotelab.storage import hub
-from rotelab.storage.cache import Cache, digest, file_stamp, read_json
+from rotelab.storage.cache import digest, file_stamp, read_json
 from rotelab.storage.limits import require_disk
+
+CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 
 
 class Checkpoint(Protocol):
@@ -22,7 +20,7 @@ class Checkpoint(Protocol):
 
     @property
     def step(self) -> int | None:
-        """None for a model that was released without one."""
+        """Its optimizer step, or None for a model that was released without one."""
 
     @property
     def name(self) -> str:
@@ -30,7 +28,7 @@ class Checkpoint(Protocol):
 
     @property
     def identity(self) -> str:
-        """Cheap to get, and different whenever the files are."""
+        """A digest that is cheap to get, and different whenever the files are."""
 
     @property
     def origin(self) -> str:
@@ -81,7 +79,7 @@ class LocalCheckpoint:
 
     def weight_bytes(self) -> int:
         folder = Path(self.origin)
-        return _weight_bytes({name: (folder / name).stat().st_size for name in _local_files(folder)}, self.base)
+        return _weight_bytes({name: (folder / name).stat().st_size for name in local_files(folder)}, self.base)
 
     def fetch(self, scratch: Path) -> Path:
         return Path(self.origin)
@@ -138,6 +136,11 @@ def _weight_bytes(sizes: Mapping[str, int | None], base: Checkpoint | None) -> i
     return stored_bytes + (base.weight_bytes() if base else 0)
 
 
+def context_of(config: Mapping[str, Any]) -> int | None:
+    """Returns the most tokens that a model takes as input, if its config says."""
+    return next(filter(None, map(config.get("text_config", config).get, CONTEXT_KEYS)), None)
+
+
 def is_folder(path: str, key: str = "model.path") -> bool:
     """Whether the setting `key` names a folder. Anything else is taken for a Hub id, unless it can only be a path."""
     if Path(path).expanduser().is_dir():
@@ -146,137 +149,21 @@ def is_folder(path: str, key: str = "model.path") -> bool:
     return False
 
 
-class CheckpointSource:
-    """The revisions of a Hub repository, or the subfolders of a folder, that are named for a step.
-
-    `base` is the folder or Hub id of the model that training began from. Adapters name their own, which it replaces.
-    `stage` chooses among names such as stage2-step1000.
-    """
-
-    def __init__(self, path: str, cache: Cache, base: str | None = None, stage: str | None = None) -> None:
-        self.path, self.cache, self.base, self.stage = path, cache, base, stage
-        self._names: list[str] = []
-        self.folder = Path(path).expanduser() if is_folder(path) else None
-        self._commits: dict[str, str] = {}
-        self._bases: dict[tuple[str, str | None], LocalCheckpoint | HubCheckpoint] = {}
-
-    def steps(self) -> dict[int, str]:
-        """Returns the name of each step, in order."""
-        if self.folder:
-            self._names = [child.name for child in self.folder.iterdir() if not child.is_file()]
-        else:
-            self._commits = self._commits or hub.branches(self.path, self.cache)
-            self._names = list(self._commits)
-        return steps_of_stage(self.path, self._names, self.stage) or native_steps(self.path, self._names)
-
-    def passed_over(self, steps: Mapping[int, str]) -> list[str]:
-        """Returns notes on what looks like a checkpoint, and is not among the `steps` that were listed."""
-        return passed_over(self.path, set(self._names) - set(steps.values()))
-
-    def checkpoints(self, names: Mapping[int, str]) -> list[Checkpoint]:
-        """Returns these steps' checkpoints. Refuses, before any weights are downloaded, if one lacks them."""
-        with ThreadPoolExecutor(8) as pool:
-            listed = list(pool.map(self._listed, names, names.values()))
-        broken = [step for step, checkpoint in zip(names, listed, strict=True) if checkpoint is None]
-        if broken and (advice := how_to_convert(names[broken[0]])):
-            raise InputError(f"{names[broken[0]]} of {self.path} is in its trainer's own format. {advice}")
-        if broken:
-            raise InputError(
-                f"weights or config.json are missing from {', '.join(names[step] for step in broken)} "
-                f"of {self.path}. {how_to_skip(broken)}"
-            )
-        return [self._with_base(checkpoint) for checkpoint in listed if checkpoint]
-
-    def released(self, revision: str | None = None) -> LocalCheckpoint | HubCheckpoint:
-        """Returns the folder's own weights, or a repository's `revision` or main. Never a stand-in for a step."""
-        checkpoint = self._listed(None, "." if self.folder else revision or "main")
-        if checkpoint is None:
-            raise InputError(f"weights or config.json are missing from {self.path}")
-        return self._with_base(checkpoint)
-
-    def base_checkpoint(self) -> Checkpoint | None:
-        """Returns the model that training began from, as step 0.
-
-        It is `base`, or else the end of the stage before, or else the one that the adapters name.
-        """
-        if self.base:
-            return replace(self._base(self.base, None), step=0)
-        steps = self.steps()
-        if before := end_of_stage_before(self.path, self._names, next(iter(steps.values()), "")):
-            return self.checkpoints({0: before})[0]
-        candidates = (self._listed(step, name) for step, name in steps.items())
-        first = next(filter(None, candidates), None) if steps else self._listed(None, "." if self.folder else "main")
-        return replace(self._base_of(first), step=0) if first and ADAPTER_CONFIG in _files_of(first) else None
-
-    def _listed(self, step: int | None, name: str) -> LocalCheckpoint | HubCheckpoint | None:
-        """None if it lacks weights or their config."""
-        if self.folder:
-            folder = (self.folder / name).resolve()
-            name = folder.name if step is None else name
-            # peft saves an adapter that is not named "default" in a subfolder.
-            if (
-                not _local_files(folder)
-                and len(inner := list(folder.glob(f"*/{ADAPTER_CONFIG}"))) == 1
-                and step is not None
-            ):
-                folder = inner[0].parent
-            files = _local_files(folder)
-            return LocalCheckpoint(step, name, _stamp(folder), str(folder)) if files else None
-        listing = hub.model_listing(self.path, name, self._commits.get(name), self.cache)
-        sizes = {file: listing["files"][file] for file in checkpoint_files(listing["files"], every_format=False)}
-        return HubCheckpoint(step, name, self.path, listing["commit"], sizes, is_kept=step is None) if sizes else None
-
-    def _with_base(self, checkpoint: LocalCheckpoint | HubCheckpoint) -> LocalCheckpoint | HubCheckpoint:
-        files = _files_of(checkpoint)
-        if ADAPTER_CONFIG not in files:
-            return checkpoint
-        where = f"{checkpoint.name} of {self.path}"
-        require(
-            MODEL_CONFIG not in files,
-            f"{where} holds two different sets of weights, a whole model and an adapter, and nothing says whether "
-            "the adapter was merged into it: move one of them to another folder",
-        )
-        require(find_spec("peft"), f"{where} is a PEFT adapter, which needs peft: pip install peft")
-        return replace(checkpoint, base=self._base_of(checkpoint))
-
-    def _base_of(self, adapter: Checkpoint) -> LocalCheckpoint | HubCheckpoint:
-        if self.base:
-            base = self._base(self.base, None)
-        else:
-            config, advice = adapter.read(ADAPTER_CONFIG), "name the model that it was trained on with model.base="
-            named = config.get("base_model_name_or_path")
-            require(named, f"the adapter {adapter.name} of {self.path} does not name its base: {advice}")
-            try:
-                base = self._base(named, config.get("revision"))
-            except InputError as error:
-                raise InputError(f"the base {named} of the adapter {adapter.name} cannot be found: {advice}") from error
-        require(base.base is None, f"the base of {adapter.name} is itself an adapter: merge it into its own base first")
-        return base
-
-    def _base(self, path: str, revision: str | None) -> LocalCheckpoint | HubCheckpoint:
-        if (path, revision) not in self._bases:
-            is_folder(path, "model.base")
-            self._bases[path, revision] = replace(CheckpointSource(path, self.cache).released(revision), name="base")
-        return self._bases[path, revision]
-
-
-def _files_of(checkpoint: LocalCheckpoint | HubCheckpoint) -> list[str]:
-    return _local_files(Path(checkpoint.origin)) if isinstance(checkpoint, LocalCheckpoint) else list(checkpoint.files)
-
-
 def require_unchanged(checkpoint: Checkpoint) -> None:
     """Refuses a folder that was written to since it was opened. Its new weights would be filed as the old ones."""
     if isinstance(checkpoint, LocalCheckpoint):
         folder = Path(checkpoint.origin)
         require(
-            folder.is_dir() and _stamp(folder) == checkpoint.stamp,
+            folder.is_dir() and folder_stamp(folder) == checkpoint.stamp,
             f"{folder} has changed since the run was opened: open the run again, or run the command again",
         )
 
 
-def _stamp(folder: Path) -> str:
-    return digest([file_stamp(folder / file) for file in _local_files(folder)])
+def folder_stamp(folder: Path) -> str:
+    """Returns a digest that changes whenever a checkpoint's files do."""
+    return digest([file_stamp(folder / file) for file in local_files(folder)])
 
 
-def _local_files(folder: Path) -> list[str]:
+def local_files(folder: Path) -> list[str]:
+    """Lists a checkpoint's weights and config, or nothing if either is missing."""
     return checkpoint_files([path.name for path in folder.glob("*") if path.is_file()], every_format=True)

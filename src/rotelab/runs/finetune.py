@@ -6,7 +6,8 @@ from importlib.util import find_spec
 from rotelab.data.sequences import SequenceSource, blocks_of
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import require
-from rotelab.runs.checkpoints import CheckpointSource
+from rotelab.runs.checkpoint_source import CheckpointSource
+from rotelab.runs.checkpoints import context_of
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.runs.selection import model_tokenizer
 from rotelab.settings.model import FinetuneConfig
@@ -39,7 +40,7 @@ def finetuned_name(path: str) -> str:
 def require_fit(base: Pretrained, sequences: SequenceSource) -> None:
     """Refuses sequences that are longer than the model's context, or that hold ids which it lacks."""
     config, length = base.config.get("text_config", base.config), sequences.shape[1]
-    context = config.get("max_position_embeddings") or config.get("n_positions") or length
+    context = context_of(base.config) or length
     require(length - 1 <= context, f"sequences of {length:,} tokens are longer than {base.path}'s context of {context}")
     highest = max(int(block.tokens.max(initial=0)) for block in blocks_of(sequences))
     require(

@@ -12,6 +12,7 @@ import pandas as pd
 from rotelab.data.order import Ids, Order
 from rotelab.data.sequences import Sequences, SequenceSource
 from rotelab.data.split import DataSplit
+from rotelab.data.texts import Texts
 from rotelab.data.tokenized import TokenizedCorpus
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
@@ -19,7 +20,6 @@ from rotelab.indexing.corpora import Indexable, indexable_sequences
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.loader import CheckpointLoader
-from rotelab.settings.corpus import TextCorpusConfig
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.settings.seeds import SeedsConfig
 from rotelab.storage.cache import Cache
@@ -63,7 +63,7 @@ class TrainingRun:
     learning_rate: pd.Series | None = None  # By optimizer step.
 
     held_out: Ids | None = None  # Sequences set aside before training. None: those that it left over serve.
-    validation: TextCorpusConfig | None = None  # Text from outside the order, for a second estimate.
+    validation: Callable[[Cache], Texts] | None = None  # Opens text from outside the order, for a second estimate.
     default_control: str = "auto"
     is_renumbered: bool = False  # Sequences are numbered in order of first use, and not as any data set has them.
     separator: int | None = None  # An id that ends a document within a sequence.
@@ -102,6 +102,11 @@ class TrainingRun:
     def last_step(self) -> int | None:
         """The step of the last checkpoint. None stands for the end of training."""
         return self.checkpoints[-1].step if self.checkpoints else None
+
+    @property
+    def has_only_sample(self) -> bool:
+        """Whether `sequences` holds a published sample, and none of the other text that was trained on."""
+        return self.sample is not None and self.scores is None
 
     @cached_property
     def tokenizer(self) -> Tokenizer | None:

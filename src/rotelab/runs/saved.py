@@ -22,6 +22,7 @@ from rotelab.runs.copies import with_copies_merged
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.selection import choose_checkpoints, model_tokenizer, named_checkpoints
 from rotelab.runs.stated_order import SettledOrder, require_order_of, settle_order
+from rotelab.runs.steps import FINAL
 from rotelab.runs.trainer_folder import find_trainer_folder
 from rotelab.storage.cache import Cache
 
@@ -38,7 +39,7 @@ def saved_model(
     tokenizer: str | None = None,
     stage: str | None = None,
 ) -> TrainingRun:
-    """A run that has only checkpoints and a tokenizer so far. `with_sequences` adds what it was trained on."""
+    """Opens checkpoints and their tokenizer as a run. `with_sequences` adds what it was trained on."""
     if isinstance(checkpoints, Mapping):
         require(steps is None and skip is None, "checkpoints already names its steps, so leave steps and skip out")
         path, chosen, notes = None, named_checkpoints(checkpoints, cache, base), list[str]()
@@ -57,6 +58,11 @@ def saved_model(
         notes=notes,
         provenance={"model": name},
     )
+
+
+def released_beside(run: TrainingRun, path: str) -> TrainingRun:
+    """Opens the final model at `path`, such as a control, with the run's cache and device."""
+    return replace(saved_model(path, run.cache, FINAL), accelerator=run.accelerator)
 
 
 def with_sequences(

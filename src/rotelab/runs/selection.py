@@ -8,7 +8,8 @@ from typing import Any
 
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, require
-from rotelab.runs.checkpoints import Checkpoint, CheckpointSource, is_folder
+from rotelab.runs.checkpoint_source import CheckpointSource
+from rotelab.runs.checkpoints import Checkpoint, is_folder
 from rotelab.runs.pythia_suite import known_bad
 from rotelab.runs.steps import choose_steps, is_final
 from rotelab.runs.tokenizers import has_tokenizer, pretrained_tokenizer
@@ -50,8 +51,8 @@ def named_checkpoints(paths: Mapping[int, Any], cache: Cache, base: str | None =
     require(min(paths) >= 0, f"checkpoints has the step {min(paths)}, but steps count from 0")
     require(not (base and 0 in paths), "checkpoints has a step 0 of its own, so leave base out")
     every = {0: base, **paths} if base else paths
-    found = {int(step): CheckpointSource(str(every[step]), cache, base).released() for step in sorted(every)}
-    return [replace(checkpoint, step=step, name=f"step{step}") for step, checkpoint in found.items()]
+    by_step = {int(step): CheckpointSource(str(every[step]), cache, base).released() for step in sorted(every)}
+    return [replace(checkpoint, step=step, name=f"step{step}") for step, checkpoint in by_step.items()]
 
 
 def model_tokenizer(

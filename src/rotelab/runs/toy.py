@@ -13,7 +13,7 @@ from rotelab.data.split import split_data
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import require
 from rotelab.indexing.passages import repeats_earlier
-from rotelab.runs.checkpoints import CheckpointSource
+from rotelab.runs.checkpoint_source import CheckpointSource
 from rotelab.runs.finetune import finetuned_name, require_fit
 from rotelab.runs.run import Retraining, TrainingRun
 from rotelab.settings.corpus import MAX_VOCABULARY
