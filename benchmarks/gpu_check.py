@@ -30,8 +30,9 @@ from rotelab.runs.scores import score_checkpoints
 from rotelab.scoring import widening
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.devices import spread
-from rotelab.scoring.linear import native_precisions, precision_context
+from rotelab.scoring.linear import native_precisions
 from rotelab.scoring.loading import load_model, quieten_transformers, take_fingerprint
+from rotelab.scoring.precision import precision_context
 from rotelab.scoring.predictions import Predictions
 from rotelab.scoring.scores import score_batches
 from rotelab.settings.scoring import ScoringConfig
@@ -130,8 +131,8 @@ def check_ties_and_waits(_):
     backbone = Backbone(on_device(pythia(SMALL)))
     moved, hidden = (logits.to(DEVICE), targets.to(DEVICE)), torch.ones(64, backbone.width, device=DEVICE)
     with precision_context("float32", DEVICE), no_waiting():
-        ours = Predictions(*moved, torch.empty(0, device=DEVICE))
-        Predictions(backbone.logits(hidden), moved[1], torch.empty(0, device=DEVICE))
+        ours = Predictions.from_logits(*moved)
+        Predictions.from_logits(backbone.logits(hidden), moved[1], variance=True).z_scores()
     first_best = logits.numpy().argmax(axis=1) == targets.numpy()
     assert first_best.any() and np.array_equal(ours.correct.cpu(), first_best)
     assert np.array_equal(ours.rank.cpu(), (logits > logits.gather(1, targets[:, None])).sum(dim=1))

@@ -3,7 +3,7 @@ import pytest
 from support import greedy, tiny_model
 
 import rotelab
-from rotelab.scoring.backbone import PLAIN_MLP, Backbone
+from rotelab.scoring.backbone import PLAIN, Backbone
 from rotelab.scoring.decoding import generated_batches
 from rotelab.scoring.greedy import verdict_batches
 
@@ -27,7 +27,7 @@ def rows_and_verdicts(model, vocabulary, context=9):
     return rows, ~np.isin(np.arange(len(rows)), 2 * spoilt)
 
 
-@pytest.mark.parametrize("kind", [*PLAIN_MLP, "granite"])
+@pytest.mark.parametrize("kind", [*PLAIN, "granite"])
 def test_verdicts_equal_generate(kind):
     model = tiny_model(kind, vocabulary=12, **SHAPES.get(kind, {}))
     rows, expected = rows_and_verdicts(model, 12)

@@ -13,8 +13,9 @@ from rotelab import InputError
 from rotelab.runs.saved import saved_model
 from rotelab.scoring import devices, widening
 from rotelab.scoring.backbone import Backbone
-from rotelab.scoring.linear import FastLinear, precision_context
+from rotelab.scoring.linear import FastLinear
 from rotelab.scoring.loading import load_model, take_fingerprint
+from rotelab.scoring.precision import precision_context
 from rotelab.scoring.predictions import Predictions
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.storage import device_locks, limits
@@ -61,7 +62,7 @@ def test_stored_precision_changes_no_fingerprint_and_no_score(tmp_path, large, k
     assert_scores(lean, wide)
 
     backbone, places = Backbone(lean), {weight.data_ptr() for weight in lean.parameters()}
-    layers = [layer for layer in [*backbone.model.modules(), backbone.head] if isinstance(layer, FastLinear)]
+    layers = [layer for layer in [*backbone.model.modules(), *backbone.head.layers] if isinstance(layer, FastLinear)]
     assert layers and {layer.held.data_ptr() for layer in layers} <= places
     with precision_context("float32", backbone.device):
         np.testing.assert_array_equal(greedy(backbone.decoder(), IDS[:, :5], 4), greedy(wide, IDS[:, :5], 4))
@@ -148,5 +149,5 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_downloaded(hub, cache, 
 
 def test_a_tile_is_reduced_without_reading_a_value_on_the_host():
     with torch.device("meta"):  # Its tensors have no values to read.
-        predictions = Predictions(torch.empty(7, 50), torch.empty(7, dtype=torch.long), torch.empty(0))
-    assert predictions.correct.shape == predictions.loglik.shape == (7,)
+        predictions = Predictions.from_logits(torch.empty(7, 50), torch.empty(7, dtype=torch.long), variance=True)
+    assert predictions.correct.shape == predictions.loglik.shape == predictions.z_scores().shape == (7,)

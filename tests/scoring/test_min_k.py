@@ -25,7 +25,7 @@ def plain_min_k(model, ids, labels):
 
 
 def z_scores(logits, targets):
-    return Predictions(logits, targets, torch.empty(0), variance=True).z_scores()
+    return Predictions.from_logits(logits, targets, variance=True).z_scores()
 
 
 def test_a_worked_example():

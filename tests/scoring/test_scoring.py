@@ -8,6 +8,7 @@ from support import tiny_model, whole_logits_scores
 
 import rotelab
 from rotelab.data.sequences import Sequences
+from rotelab.scoring import head as heads
 from rotelab.scoring import linear as products
 from rotelab.scoring import scores as scoring
 from rotelab.scoring.backbone import Backbone
@@ -33,13 +34,20 @@ def kernel(request, monkeypatch):
     monkeypatch.setattr(products, "uses_onednn", lambda _: request.param == "onednn")
 
 
+@pytest.fixture(params=["whole", "blocks"])
+def vocabulary(request, monkeypatch):
+    if request.param == "blocks":
+        monkeypatch.setattr(heads, "CPU_BLOCK", 40)
+        monkeypatch.setattr(heads, "UNSPLIT", 40)
+
+
 def scores_in(model, precision, rows=ROWS):
     batches = scoring.score_batches(Backbone(model, precision), Sequences.from_array(rows), None)
     return np.concatenate([values for _, values in batches])
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_scores_equal_whole_logits(kind, kernel):
+def test_scores_equal_whole_logits(kind, kernel, vocabulary):
     model = tiny_model(kind, **ARCHITECTURES[kind])
     if (bias := model.get_output_embeddings().bias) is not None:
         bias.data.normal_()
@@ -53,10 +61,10 @@ def test_loglik_is_the_models_own_loss():
     assert rotelab.score(model, ids)["loglik"].mean() == pytest.approx(-model(ids, labels=ids).loss.item(), abs=1e-5)
 
 
-def test_batches_tiles_and_row_order_change_nothing(monkeypatch, kernel):
+def test_batches_tiles_and_row_order_change_nothing(monkeypatch, kernel, vocabulary):
     model = tiny_model()
     expected = rotelab.score(model, ROWS).to_numpy()
-    monkeypatch.setattr(scoring, "tile_positions", lambda _: 7)
+    monkeypatch.setattr(scoring, "tile_positions", lambda *_, **__: 7)
     for size in (1, 4):
         np.testing.assert_allclose(rotelab.score(model, ROWS[::-1], batch_size=size)[::-1], expected, atol=2e-6)
 
@@ -121,7 +129,7 @@ def test_bad_tokens_are_refused(tokens, message):
         rotelab.score(tiny_model(), tokens)
 
 
-def test_unsuitable_models_are_refused():
+def test_unsuitable_models_are_refused(vocabulary):
     broken = tiny_model()
     broken.get_input_embeddings().weight.data[ROWS[0, 3]] = torch.nan
     for model, message in [
@@ -137,4 +145,6 @@ def test_pythia_scores_equal_whole_logits(pretrained):
     name = "EleutherAI/pythia-70m-deduped"
     model, rows = pretrained(name), prose_rows(pretrained(name, "AutoTokenizer"), 3, 129)
     scores = rotelab.score(model, rows)
-    np.testing.assert_allclose(scores, whole_logits_scores(model.double(), rows), atol=5e-4, rtol=1e-3)
+    expected = whole_logits_scores(model.double(), rows)
+    np.testing.assert_allclose(scores, expected, atol=5e-4, rtol=1e-3)
+    np.testing.assert_allclose(scores["loglik"], expected[:, 0], atol=1e-5)

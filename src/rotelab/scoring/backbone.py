@@ -1,7 +1,9 @@
 """Any causal language model as a body that gives hidden states and a head that gives logits."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+import copy
+import threading
+from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,24 +12,24 @@ import torch
 from torch import Tensor, nn
 
 from rotelab.errors import InputError, NonFinite, require
-from rotelab.scoring.linear import HALF, FastLinear, precision_context
+from rotelab.scoring.head import LOWEST_LOGIT, Head
+from rotelab.scoring.linear import HALF, FastLinear
+from rotelab.scoring.precision import precision_context
 from rotelab.scoring.rope import rope_switches
 from rotelab.scoring.view import float32_view, is_altered, unwrap
-from rotelab.scoring.widening import blocks_of, is_large, stored
+from rotelab.scoring.widening import is_large, stored
 
 PROBE_TOKENS = 16
-LOWEST_LOGIT = -1e30  # A token barred by an infinite bias must add 0, not NaN, to the entropy.
-# In these, the last MLP takes each position alone, and nothing after it mixes positions.
-PLAIN_MLP = ("gpt_neox", "gpt2", "gpt_neo", "gptj", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3")
+# In these, a pass changes nothing in the model, and from the last MLP on each position is taken alone.
+PLAIN = ("gpt_neox", "gpt2", "gpt_neo", "gptj", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3")
 
 
 class Backbone:
     """Runs its own view of a model, in float32 and evaluation mode, and leaves the original as it was.
 
     Axes: B sequences, T tokens, P positions, D width, V vocabulary. Logits differ from the model's own by a
-    constant per position: the head's mean row is taken out, because Pythia's logits share an offset of over
-    1,000 that would swallow their low bits. A head with a hook or an adapter is not split from the body:
-    `hidden` then gives the model's own logits.
+    constant per position. A head with a hook or an adapter is not split from the body: `hidden` then gives the
+    model's own logits.
     """
 
     def __init__(self, model: Any, precision: str = "float32") -> None:
@@ -46,44 +48,39 @@ class Backbone:
         self.switches = rope_switches(model.config)
         self.logit_count: int = output.weight.shape[0]
         self.vocabulary: int = min(self.logit_count, embeddings.shape[0])
-        self._last_mlp = _last_mlp(self.model)
-        self._noted: list[Tensor] = []
+        self.plain = _is_plain(self.model)
+        self._pass = threading.local()  # What a thread's own pass hands to the hooks, and gets from them.
 
         with precision_context("float32", self.device):
             centres, head, self.scale, self.cap = self._probe(_plain_head(self.model))
-            self.head = None if head is None else self._fast_head(head, centres.pop(head))
+            self.head = head and Head(head, self.scale, self.cap, precision, centres.pop(head), self.lean)
             _use_fast_linears(self.model, centres, precision, self.lean)
         self.width: int = self.logit_count if head is None else head.weight.shape[1]
         if head is not None:
             # The model's own forward runs, so whatever it does before the head is kept. The head only takes note.
-            self.model.get_output_embeddings().forward = _note_in(self._noted)
+            self.model.get_output_embeddings().forward = partial(_note_states, self._pass)
+        if self.plain:
+            last_mlp = [module for name, module in self.model.named_modules() if name.endswith(".mlp")][-1]
+            last_mlp.forward = partial(_only_where_wanted, self._pass, copy.copy(last_mlp))
 
     def hidden(self, ids_BT: Tensor, wanted_BT: Tensor | None = None) -> Tensor:
         """Returns the state at each position. Those that are not `wanted` may be left unfinished."""
-        with ExitStack() as hooks:
-            if wanted_BT is not None and self._last_mlp is not None:
-                places = wanted_BT.nonzero(as_tuple=True)
-
-                def spread(_: nn.Module, __: Any, output_PD: Tensor) -> Tensor:
-                    return output_PD.new_zeros(*ids_BT.shape, output_PD.shape[-1]).index_put_(places, output_PD)
-
-                hooks.enter_context(self._last_mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][places]))
-                hooks.enter_context(self._last_mlp.register_forward_hook(spread))
+        self._pass.wanted = wanted_BT
+        try:
             output = self.model(input_ids=ids_BT, use_cache=False, return_dict=True)
-        return output.logits if self.head is None else self._noted.pop()
+            return output.logits if self.head is None else self._pass.states
+        finally:
+            vars(self._pass).clear()
 
     def logits(self, hidden_PD: Tensor) -> Tensor:
         """Returns the logits of these states, in a tensor that the caller may overwrite."""
-        if self.head is None:
-            return hidden_PD.clamp(min=LOWEST_LOGIT)
-        logits = self.head(hidden_PD)
-        return logits if self.cap is None else logits.div_(self.cap).tanh_().mul_(self.cap)
+        return hidden_PD.clamp(min=LOWEST_LOGIT) if self.head is None else self.head.logits(hidden_PD)
 
     def decoder(self) -> Any:
         """Returns the view with its head back in place, for `generate`. `hidden` cannot be called after this."""
         head, scale = self.head, self.scale  # A closure over `self` would be a cycle, and keep the weights alive.
         if head is not None:
-            self.model.get_output_embeddings().forward = lambda hidden: head(hidden) / scale
+            self.model.get_output_embeddings().forward = lambda hidden: head.uncapped(hidden) / scale
         return self.model
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -106,20 +103,6 @@ class Backbone:
     def stretches(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Splits a range of places into those that decoding predicts with the same rotary frequencies."""
         return pairwise([start, *(switch + 1 for switch in self.switches if start <= switch < stop - 1), stop])
-
-    def _fast_head(self, head: Any, centre: Tensor | None) -> FastLinear:
-        weight, scale = stored(head.weight), self.scale
-        mean = None  # A soft cap would notice the shift.
-        if self.cap is None:
-            blocks = blocks_of(weight) if self.lean else [weight]
-            mean = torch.stack([block.float().sum(dim=0) for block in blocks]).sum(dim=0) / len(weight)
-
-        def adjust(rows: Tensor) -> Tensor:
-            rows = rows if mean is None else rows - mean
-            return rows if scale == 1 else rows * scale
-
-        bias = None if head.bias is None else (head.bias * scale).clamp(min=LOWEST_LOGIT)
-        return FastLinear(weight, bias, self.precision, centre, self.lean, adjust)
 
     def _probe(self, head: nn.Module | None) -> tuple[dict[nn.Module, Tensor | None], Any, float, float | None]:
         """Finds the linear layers that run, with their mean inputs; the head; and the scale and cap on its logits.
@@ -185,12 +168,9 @@ def _plain_head(model: Any) -> nn.Module | None:
     return head if type(head) is nn.Linear and not is_altered(head) else None
 
 
-def _last_mlp(model: Any) -> nn.Module | None:
-    """The last MLP, if it can be skipped where no logits are wanted."""
-    inner = [(name, module) for name, module in model.named_modules() if name and not isinstance(module, nn.Embedding)]
-    if model.config.model_type not in PLAIN_MLP or any(is_altered(module) for _, module in inner):
-        return None
-    return [module for name, module in inner if name.endswith(".mlp")][-1]
+def _is_plain(model: Any) -> bool:
+    """Whether it is a known architecture, in which no hook or patch does anything else."""
+    return model.config.model_type in PLAIN and not any(is_altered(module) for module in model.modules())
 
 
 def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], precision: str, lean: bool) -> None:
@@ -205,16 +185,22 @@ def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], preci
     for name in list(model._modules):
         if (child := model._modules[name]) in centres:
             model._modules[name] = fast(child)
+        elif child is not None and type(child).__name__ == "NewGELUActivation" and not is_altered(child):
+            model._modules[name] = nn.GELU("tanh")  # GPT-2 spells the same function out in eight operations.
         elif child is not None:
             _use_fast_linears(child, centres, precision, lean)
 
 
-def _note_in(noted: list[Tensor]) -> Callable[[Tensor], Tensor]:
-    def forward(hidden: Tensor) -> Tensor:
-        noted.append(hidden)
-        return hidden[..., :0]
+def _note_states(this_pass: threading.local, hidden: Tensor) -> Tensor:
+    this_pass.states = hidden
+    return hidden[..., :0]
 
-    return forward
+
+def _only_where_wanted(this_pass: threading.local, mlp: nn.Module, inputs_BTD: Tensor) -> Tensor:
+    if (wanted_BT := getattr(this_pass, "wanted", None)) is None:
+        return mlp(inputs_BTD)
+    places = wanted_BT.nonzero(as_tuple=True)
+    return torch.zeros_like(inputs_BTD).index_put_(places, mlp(inputs_BTD[places]))
 
 
 def _close(left: Tensor, right: Tensor) -> bool:

@@ -14,8 +14,8 @@ from rotelab.data.sequences import Sequences
 from rotelab.errors import InputError
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.batching import batch_tokens, tile_positions
-from rotelab.scoring.linear import precision_context
 from rotelab.scoring.loading import count_parameters, device_for, quieten_transformers
+from rotelab.scoring.precision import precision_context
 from rotelab.scoring.scores import score_batches
 from rotelab.scoring.widening import is_large
 

@@ -35,7 +35,7 @@ def generated_batches(
     sequence_bytes = 4 * beams * (2 * layers * backbone.width * length + 4 * backbone.logit_count)
     budget = CACHE_BYTES * (1 if backbone.device.type == "cpu" else 8)
     batch_size = batch_size or int(np.clip(budget // sequence_bytes, 1, 256))
-    return in_batches(backbone, np.full(count, length - 1), decode, batch_size)
+    return in_batches(backbone, np.full(count, length - 1), decode, batch_size, threaded=False)
 
 
 def log_chance_batches(
@@ -44,7 +44,7 @@ def log_chance_batches(
     """Yields the log of the probability that one sample is each sequence's suffix (Hayes et al., 2025)."""
     count, length = tokens.shape
     backbone.check(tokens, length)
-    tile = tile_positions(backbone)
+    tile = tile_positions(backbone, whole=True)
 
     def token_log_probs(hidden_PD: Tensor, true_P1: Tensor) -> Tensor:
         logits = backbone.logits(hidden_PD) / temperature

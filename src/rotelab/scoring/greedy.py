@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from rotelab.data.sequences import Sequences
-from rotelab.errors import NonFinite, require, require_at_least
+from rotelab.errors import require, require_at_least
 from rotelab.progress import progress
 from rotelab.scoring.backbone import Backbone
-from rotelab.scoring.batching import Batches, in_batches, padded_batch, tile_positions
+from rotelab.scoring.batching import Batches, in_batches, padded_batch
 from rotelab.scoring.inputs import sequences_for
+from rotelab.scoring.predictions import is_top
 from rotelab.scoring.view import evaluating
 
 PEEK = 4  # Tokens of the suffix in a first, short pass. Ordinary text seldom survives them.
@@ -66,37 +67,44 @@ def verdict_batches(
     backbone.check(sequences.tokens, int(lengths.max(initial=0)) + 1)
     tried = survived = 0
 
-    def judge_stretch(ids_BT: Tensor, start: Tensor, stop: Tensor, alive: Tensor) -> Tensor:
-        nonlocal tried, survived
-        asked = alive & (start < stop)
-        if not asked.any():
-            return alive
-        stop = stop * asked
-        peeked = torch.minimum(start + PEEK, stop)
-        # Survivors of a short pass pay for their prompt twice, so it is skipped once too many survive.
-        short = survived <= tried * (1 - int(peeked.max()) / int(stop.max()))
-        hidden = _hidden_before(backbone, ids_BT, start, peeked if short else stop)
-        _follow(backbone, hidden, ids_BT, start, peeked, alive)
-        going = alive & (peeked < stop)
-        left = going.any(dim=1).nonzero()[:, 0]
-        tried, survived = tried + len(ids_BT), survived + len(left)
-        if len(left):
-            ids_BT, start, stop = ids_BT[left], peeked[left], (stop * going)[left]
-            hidden = _hidden_before(backbone, ids_BT, start, stop) if short else hidden[left]
-            alive[left] = _follow(backbone, hidden, ids_BT, start, stop, alive[left])
-        return alive
-
-    def judge(batch: np.ndarray) -> Tensor:
+    def judge(batch: np.ndarray, survival: float) -> Tensor:
+        """Whether each span is extractable, and in a last column whether the sequence needed more than a short pass."""
         ids_BT, _ = padded_batch(backbone, sequences, batch, int(lengths[batch].max()) + 1)
         start, stop = backbone.tensor(spans[batch]).unbind(dim=2)
         alive = torch.ones_like(start, dtype=torch.bool)
+        went_on = torch.zeros_like(alive[:, 0])
         for first, last in backbone.stretches(1, ids_BT.shape[1]):
-            alive = judge_stretch(ids_BT, start.clamp(min=first), stop.clamp(max=last), alive)
-        return alive
+            went_on |= _judge_stretch(backbone, ids_BT, start.clamp(min=first), stop.clamp(max=last), alive, survival)
+        return torch.column_stack([alive, went_on])
 
     # Most sequences take only the short pass, so that is what a batch is sized for.
     reach = np.minimum(spans[..., 0].max(axis=1, initial=0) + PEEK, lengths)
-    return in_batches(backbone, lengths, judge, batch_size, scale=lengths.sum() / max(reach.sum(), 1))
+    scale = lengths.sum() / max(reach.sum(), 1)
+    batches = in_batches(backbone, lengths, judge, batch_size, scale, advice=lambda: (survived / max(tried, 1),))
+    for batch, flags in batches:
+        tried, survived = tried + len(batch), survived + int(flags[:, -1].sum())
+        yield batch, flags[:, :-1]
+
+
+def _judge_stretch(
+    backbone: Backbone, ids_BT: Tensor, start: Tensor, stop: Tensor, alive: Tensor, survival: float
+) -> Tensor:
+    """Clears `alive` for the spans that are missed here, and returns which sequences outlived the first tokens."""
+    asked = alive & (start < stop)
+    if not asked.any():
+        return asked.any(dim=1)
+    stop = stop * asked
+    peeked = torch.minimum(start + PEEK, stop)
+    # Survivors of a short pass pay for their prompt twice, so it is skipped once too many survive.
+    short = survival <= 1 - int(peeked.max()) / int(stop.max())
+    hidden = _hidden_before(backbone, ids_BT, start, peeked if short else stop)
+    _follow(backbone, hidden, ids_BT, start, peeked, alive)
+    going = alive & (peeked < stop)
+    if len(left := going.any(dim=1).nonzero()[:, 0]):
+        ids_BT, start, stop = ids_BT[left], peeked[left], (stop * going)[left]
+        hidden = _hidden_before(backbone, ids_BT, start, stop) if short else hidden[left]
+        alive[left] = _follow(backbone, hidden, ids_BT, start, stop, alive[left])
+    return going.any(dim=1)
 
 
 def _hidden_before(backbone: Backbone, ids_BT: Tensor, start: Tensor, stop: Tensor) -> Tensor:
@@ -108,16 +116,13 @@ def _hidden_before(backbone: Backbone, ids_BT: Tensor, start: Tensor, stop: Tens
 
 def _follow(backbone: Backbone, hidden: Tensor, ids: Tensor, start: Tensor, stop: Tensor, alive: Tensor) -> Tensor:
     """Clears `alive` where the top token is not the true one, in ever longer strides."""
-    done, stride, tile = 0, 1, tile_positions(backbone)
+    done, stride = 0, 1
     while True:
         places = start[..., None] + torch.arange(done, done + stride, device=start.device)
         sequence, span, step = (alive[..., None] & (places < stop[..., None])).nonzero(as_tuple=True)
         if not len(sequence):
             return alive
         place = places[sequence, span, step]
-        tops = [backbone.logits(states).max(dim=1) for states in hidden[sequence, place - 1].split(tile)]
-        if not all(top.values.isfinite().all() for top in tops):
-            raise NonFinite("the model gives non-finite logits")
-        missed = torch.cat([top.indices for top in tops]) != ids[sequence, place]
+        missed = ~is_top(backbone, hidden[sequence, place - 1], ids[sequence, place])
         alive[sequence[missed], span[missed]] = False
         done, stride = done + stride, 3 * stride

@@ -1,21 +1,17 @@
 """Linear layers for inference: the fastest exact kernel, and half precision without its worst errors."""
 
 import platform
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from rotelab.scoring.widening import blocks_of, product_by_blocks, stored
 
 HALF = {"float16": torch.float16, "bfloat16": torch.bfloat16}
-# Packing a weight for oneDNN copies it, and gains a few per cent a product, so a short job is faster without.
-CALLS_BEFORE_PACKING = 8
 PRIVATE_CALLS = ("_linear_pointwise", "_reorder_linear_weight")
 
 
@@ -98,22 +94,40 @@ class FastLinear(nn.Module):
         self.packs = self.onednn and not lean
         self.converts = lean and (adjust is not None or weight.dtype != self.dtype or not weight.is_contiguous())
         self.held = weight if lean else self._converted(weight)
-        self.calls = 0
 
     @property
     def weight(self) -> Tensor:
         """The weight as the product uses it. Some models read it, or cast their inputs to its type."""
         return self._converted(self.held) if self.converts else self.held
 
+    def packed(self) -> Self:
+        """Copies the weight into oneDNN's own layout, which makes each product a few per cent faster."""
+        if self.packs:
+            self.held, self.packs = _pack(self.held), False
+        return self
+
     def forward(self, inputs: Tensor) -> Tensor:
-        self.calls += 1
-        if self.packs and self.calls == CALLS_BEFORE_PACKING:
-            self.held = _pack(self.held)
+        return self.product(self.centred(inputs))
+
+    def centred(self, inputs: Tensor) -> Tensor:
+        """Returns the inputs as `product` takes them."""
         if self.centre is None:
-            return self._product(inputs, self.bias)
-        centred = torch.sub(inputs, self.centre, out=torch.empty_like(inputs, dtype=self.dtype))
+            return inputs
+        return torch.sub(inputs, self.centre, out=torch.empty_like(inputs, dtype=self.dtype))
+
+    def product(self, centred: Tensor) -> Tensor:
+        """Returns the layer's outputs."""
+        if self.centre is None:
+            return self._product(centred, self.bias)
         assert self.bias is not None
-        return self.bias + self._product(centred, None)
+        halved = self._product(centred, None)
+        if not self.onednn:  # With it, half precision is bfloat16.
+            return self.bias + halved
+        from rotelab.scoring.kernels import widen_and_add
+
+        bits, outputs = halved.view(torch.int16).flatten(end_dim=-2), torch.empty(halved.shape, dtype=torch.float32)
+        widen_and_add(bits.numpy(), self.bias.numpy(), outputs.view(bits.shape).numpy())
+        return outputs
 
     def _product(self, inputs: Tensor, bias: Tensor | None) -> Tensor:
         multiply = onednn_linear if self.onednn else functional.linear
@@ -123,44 +137,3 @@ class FastLinear(nn.Module):
 
     def _converted(self, rows: Tensor) -> Tensor:
         return (self.adjust(rows.float()) if self.adjust else rows).to(self.dtype).contiguous()
-
-
-class _HalfAttention(TorchFunctionMode):
-    """Runs attention in half precision on centred keys.
-
-    Softmax ignores a vector added to every key, and Pythia's keys share one that grows to a norm of 300.
-    """
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.dtype = dtype
-
-    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        kwargs = kwargs or {}
-        if func is not functional.scaled_dot_product_attention or len(args) != 3:
-            return func(*args, **kwargs)
-        query, key, value = args
-        mask = kwargs.get("attn_mask")
-        if mask is not None and mask.is_floating_point():
-            return func(*args, **kwargs)
-        key = key - key.mean(dim=-2, keepdim=True)
-        return func(query.to(self.dtype), key.to(self.dtype), value.to(self.dtype), **kwargs).float()
-
-
-@contextmanager
-def precision_context(precision: str, device: torch.device) -> Iterator[None]:
-    """Runs inference in exactly the precision named, whatever the caller has switched on, and keeps the RNG's state."""
-    wanted = [
-        (torch.backends.cuda.matmul, "tf32" if precision == "tf32" else "ieee"),
-        (torch.backends.mkldnn.matmul, "ieee"),  # type: ignore[attr-defined]
-    ]
-    with ExitStack() as stack:
-        for matmul, value in wanted:
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-            matmul.fp32_precision = value
-        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        stack.enter_context(torch.inference_mode())
-        stack.enter_context(torch.autocast(device.type, enabled=False))
-        if precision in HALF:
-            stack.enter_context(_HalfAttention(HALF[precision]))
-        yield

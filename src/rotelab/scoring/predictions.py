@@ -1,77 +1,99 @@
-"""Reduces a tile of logits to what outcomes are made of."""
+"""Reduces the logits of some positions to what outcomes are made of."""
 
-import math
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-LOG2_E = math.log2(math.e)
-LOGITS_PER_THREAD = 1 << 17  # Reduced at a time on a CPU, so that the passes over them stay in a core's own cache.
+from rotelab.errors import NonFinite
+from rotelab.scoring.backbone import Backbone
+from rotelab.scoring.batching import tile_positions
+
 LEAST_SD = 1e-6  # Nats. The floor on the standard deviation in a z-score.
 
 
 class Predictions:
     """A model's predictions at P positions: one value a position in `loglik`, `correct`, `rank` and `entropy`.
 
-    `scratch` is working memory, which is kept from tile to tile. Each pass over the logits is one of PyTorch's
-    vectorised ones, which exp, argmax and sums of bools are not. `variance` adds the sum that `z_scores` needs.
+    `statistics` are as `kernels.py` lists them. `z_scores` needs the variance among them, and `log_probs` the logits.
     """
 
-    def __init__(self, logits_PV: Tensor, targets_P: Tensor, scratch: Tensor, variance: bool = False) -> None:
+    def __init__(self, targets_P: Tensor, true_P: Tensor, statistics: Iterable[Any], logits_PV: Any = None) -> None:
         self.targets, self._logits = targets_P, logits_PV
-        self._best = logits_PV.amax(dim=1, keepdim=True)
-        true_logit = logits_PV.gather(1, targets_P[:, None])
-        on_top = true_logit == self._best
-        # Nothing beats a token that is on top, so there the same pass counts its equals instead.
-        bar = torch.where(on_top, true_logit.nextafter(torch.full_like(true_logit, -math.inf)), true_logit)
-        shift = self._best * -LOG2_E
-        above, total, weighted_bits, *squares = _sums(logits_PV, bar, shift, scratch, variance)
+        self._top, total, self._mean, self._variance, self.rank, tied = statistics
+        self._gap, self._log_total = true_P - self._top, total.log()
+        self.loglik, self.entropy = self._gap - self._log_total, self._log_total - self._mean
+        self.correct = self.rank + tied == 0
 
-        self.correct = on_top[:, 0]
-        self.rank = above * ~self.correct
+    @classmethod
+    def from_logits(cls, logits_PV: Tensor, targets_P: Tensor, variance: bool = False) -> "Predictions":
+        """Reduces whole logits, on any device. A GPU's host is never made to wait for a value."""
+        true_P = logits_PV.gather(1, targets_P[:, None])[:, 0]
         if logits_PV.is_cpu:
-            tied = (self.correct & (above > 1)).nonzero()[:, 0]
-            self.correct[tied] = logits_PV[tied].argmax(dim=1) == targets_P[tied]
-        else:  # Looking for ties would make the host wait for the device in every tile.
-            self.correct = logits_PV.argmax(dim=1) == targets_P
-        self._log_total = total.log()
-        self.loglik = torch.add(shift, true_logit, alpha=LOG2_E)[:, 0] / LOG2_E - self._log_total
-        self.entropy = self._log_total - weighted_bits / total / LOG2_E
-        self._total, self._bit_sums, self._gap = total, (weighted_bits, *squares), (true_logit - self._best)[:, 0]
+            return cls(targets_P, true_P, fold_blocks([logits_PV], targets_P, true_P, variance), logits_PV)
+        return cls(targets_P, true_P, reduce_whole(logits_PV, targets_P, true_P, variance), logits_PV)
 
     def z_scores(self) -> Tensor:
         """Returns each log-likelihood minus its mean under the model's own distribution, in standard deviations."""
-        first, second = (bits / self._total for bits in self._bit_sums)
-        mean, variance = first / LOG2_E, (second - first**2) / LOG2_E**2
-        # Moments about the top logit lose few digits. Where they could, as when the model is sure, centre first.
-        delicate = (variance < (mean**2 / 100).clamp(min=1e-3)).nonzero()[:, 0]
-        gaps = self._logits[delicate] - self._best[delicate]
-        probabilities = gaps.exp()
-        probabilities /= probabilities.sum(dim=1, keepdim=True)  # softmax's own sum is less exact.
-        mean[delicate] = (probabilities * gaps).sum(dim=1)
-        gaps -= mean[delicate, None]
-        variance[delicate] = probabilities.mul_(gaps).mul_(gaps).sum(dim=1)
-        return (self._gap - mean) / variance.sqrt().clamp(min=LEAST_SD)
+        return (self._gap - self._mean) / self._variance.sqrt().clamp(min=LEAST_SD)
 
     def log_probs(self) -> Tensor:
         """Returns a new tensor of [positions, vocabulary] with the natural log of every token's probability."""
-        return (self._logits - self._best).sub_(self._log_total[:, None])
+        return (self._logits - self._top[:, None].float()).sub_(self._log_total[:, None].float())
 
 
-def _sums(logits_PV: Tensor, bar_P1: Tensor, shift_P1: Tensor, scratch: Tensor, squares: bool) -> Tensor:
-    """Over the vocabulary: the logits above the bar, 2^b, b·2^b and perhaps b²·2^b, for b a shifted logit in bits."""
-    positions, vocabulary = logits_PV.shape
-    size = positions if not logits_PV.is_cpu else torch.get_num_threads() * max(1, LOGITS_PER_THREAD // vocabulary)
-    size = min(size, positions)
-    sums = logits_PV.new_empty(4 if squares else 3, positions)
-    bits, weights = scratch.resize_(2, size, vocabulary)
-    parts = (tensor.split(size) for tensor in (logits_PV, bar_P1, shift_P1, *sums))
-    for logits, bar, shift, above, total, *moments in zip(*parts, strict=True):
-        if len(logits) < size:
-            bits, weights = bits[: len(logits)], weights[: len(logits)]
-        torch.sum(torch.gt(logits, bar, out=bits), dim=1, out=above)
-        torch.add(shift, logits, alpha=LOG2_E, out=bits)
-        torch.sum(torch.exp2(bits, out=weights), dim=1, out=total)
-        for moment in moments:
-            torch.sum(weights.mul_(bits), dim=1, out=moment)
-    return sums
+def predict(
+    backbone: Backbone, hidden_PD: Tensor, targets_P: Tensor, variance: bool = False, whole: bool = False
+) -> Predictions:
+    """Returns the predictions from a tile of states. Unless the `whole` logits are asked for, a CPU holds a block."""
+    head = backbone.head
+    if head is None or len(head.layers) == 1:
+        return Predictions.from_logits(backbone.logits(hidden_PD), targets_P, variance)
+    true_P, blocks = head.target_logits(hidden_PD, targets_P), head.blocks(hidden_PD)
+    kept = list(blocks) if whole else []
+    statistics = fold_blocks(kept or blocks, targets_P, true_P, variance)
+    return Predictions(targets_P, true_P, statistics, torch.cat(kept, dim=1) if whole else None)
+
+
+def is_top(backbone: Backbone, hidden_PD: Tensor, targets_P: Tensor) -> Tensor:
+    """Says of each target whether greedy decoding would choose it. A tie goes to the lowest id."""
+    tile, marks, finite = tile_positions(backbone), [], []
+    for states, targets in zip(hidden_PD.split(tile), targets_P.split(tile), strict=True):
+        if states.is_cpu:  # There, the whole reduction is faster than PyTorch's argmax.
+            predictions = predict(backbone, states, targets)
+            values, correct = predictions.entropy, predictions.correct
+        else:
+            values, tokens = backbone.logits(states).max(dim=1)
+            correct = tokens == targets
+        marks.append(correct)
+        finite.append(values.isfinite())
+    if not torch.cat(finite).all():
+        raise NonFinite("the model gives non-finite logits")
+    return torch.cat(marks)
+
+
+def fold_blocks(blocks: Iterable[Tensor], targets_P: Tensor, true_P: Tensor, variance: bool) -> Tensor:
+    """Returns the statistics of logits that come a block of the vocabulary at a time, on a CPU."""
+    from rotelab.scoring import kernels
+
+    statistics, first = torch.zeros(len(targets_P), kernels.STATISTICS, dtype=torch.float64), 0
+    arrays = targets_P.contiguous().numpy(), true_P.contiguous().numpy(), statistics.numpy()
+    for logits in blocks:
+        kernels.fold_logits(logits.contiguous().numpy(), first, *arrays, variance)
+        first += logits.shape[1]
+    return statistics.T
+
+
+def reduce_whole(logits_PV: Tensor, targets_P: Tensor, true_P: Tensor, variance: bool) -> list[Any]:
+    """Returns the same statistics by PyTorch's own operations, as a GPU needs."""
+    top, tokens = logits_PV.max(dim=1)
+    above = (logits_PV > true_P[:, None]).sum(dim=1, dtype=torch.int32)
+    gaps = logits_PV - top[:, None]
+    weights = gaps.exp()
+    total = weights.sum(dim=1)
+    mean, spread = (weights * gaps).sum(dim=1) / total, None
+    if variance:
+        gaps -= mean[:, None]
+        spread = weights.mul_(gaps).mul_(gaps).sum(dim=1) / total
+    return [top, total, mean, spread, above, tokens != targets_P]

@@ -15,7 +15,7 @@ from rotelab.progress import progress
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.batching import Batches, in_batches, padded_batch, tile_positions
 from rotelab.scoring.inputs import sequences_for
-from rotelab.scoring.predictions import Predictions
+from rotelab.scoring.predictions import Predictions, predict
 from rotelab.scoring.view import evaluating
 
 
@@ -101,12 +101,15 @@ def token_batches(
     """Yields the numbers of some sequences and the values of their targets in turn, as [targets, outcomes]."""
     outcomes, lengths = list(outcomes), _input_lengths(sequences, backbone.switches)
     backbone.check(sequences.tokens, int(lengths.max(initial=0)) + 1)
-    tile, scratch = tile_positions(backbone), torch.empty(0, device=backbone.device)
+    built_in = all(isinstance(outcome, BuiltInOutcome) for outcome in outcomes)
+    tile = tile_positions(backbone, whole=not built_in)
     variance = any(isinstance(outcome, BuiltInOutcome) and outcome.needs_variance for outcome in outcomes)
 
     def score_tile(hidden_PD: Tensor, targets_P: Tensor) -> Tensor:
-        predictions = Predictions(backbone.logits(hidden_PD), targets_P, scratch, variance)
-        return torch.stack([predictions.loglik, *(_evaluate(outcome, predictions) for outcome in outcomes)], dim=1)
+        predictions = predict(backbone, hidden_PD, targets_P, variance, whole=not built_in)
+        return torch.stack(
+            [predictions.loglik.float(), *(_evaluate(outcome, predictions) for outcome in outcomes)], dim=1
+        )
 
     def score_batch(batch: np.ndarray) -> Tensor:
         ids_BT, targets_BT = padded_batch(backbone, sequences, batch, int(lengths[batch].max()) + 1)
@@ -117,7 +120,8 @@ def token_batches(
             hidden_PD = backbone.hidden(ids_BT[:, :-1], wanted_BT)[wanted_BT]
         return torch.cat(list(map(score_tile, hidden_PD.split(tile), ids_BT[targets_BT].split(tile))))
 
-    for batch, values in in_batches(backbone, lengths, score_batch, batch_size):
+    # A user's function may not be safe in threads.
+    for batch, values in in_batches(backbone, lengths, score_batch, batch_size, threaded=built_in):
         finite = np.asarray(np.isfinite(values).all(axis=0))
         if not finite[0]:  # The log-likelihood tells the model's faults from an outcome's.
             raise NonFinite(f"the model gives non-finite scores in {backbone.precision}")

@@ -1,0 +1,145 @@
+"""A CPU's own kernels and threads, against float64 and against one thread."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from support import tiny_model, whole_logits_scores
+from torch.nn import functional
+
+import rotelab
+from rotelab.scoring import attention, batching
+from rotelab.scoring.backbone import PLAIN, Backbone
+from rotelab.scoring.linear import uses_onednn
+from rotelab.scoring.predictions import Predictions, fold_blocks, reduce_whole
+
+needs_onednn = pytest.mark.skipif(not uses_onednn(torch.empty(0)), reason="oneDNN is used only on x86")
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_both_reductions_equal_float64_however_the_vocabulary_is_cut(seed):
+    rng = np.random.default_rng(seed)
+    size = int(rng.integers(2, 6000))
+    logits = rng.normal(rng.choice([0, -500, 1000]), rng.choice([0.1, 3, 40]), (30, size))
+    logits = torch.tensor(logits.round() if seed % 2 else logits).float()  # Rounding makes ties.
+    logits[:, size // 2 :] += -1e30 * (seed % 3 == 0)
+    targets = torch.tensor(rng.integers(0, size // 2, 30))
+    targets[:10], targets[10:20] = logits[:10].argmax(1), size - 1 - logits[10:20].flip(1).argmax(1)
+    true = logits.gather(1, targets[:, None])[:, 0]
+    log_p = logits.double().log_softmax(1)
+    loglik, entropy = log_p.gather(1, targets[:, None])[:, 0], -(log_p.exp() * log_p).sum(1)
+    sd = (log_p.exp() * (log_p + entropy[:, None]) ** 2).sum(1).sqrt().clamp(min=1e-6)
+
+    blocks = logits.tensor_split(min(size, int(rng.integers(1, 9))), dim=1)
+    for statistics in (fold_blocks(blocks, targets, true, True), reduce_whole(logits, targets, true, True)):
+        ours = Predictions(targets, true, statistics)
+        np.testing.assert_allclose(ours.loglik, loglik, atol=2e-6, rtol=1e-6)
+        np.testing.assert_allclose(ours.entropy, entropy, atol=3e-6)
+        np.testing.assert_allclose(ours.z_scores(), (loglik + entropy) / sd, atol=1e-4, rtol=1e-4)
+        np.testing.assert_array_equal(ours.rank, (logits > true[:, None]).sum(1))
+        np.testing.assert_array_equal(ours.correct, logits.argmax(1) == targets)
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf])
+@pytest.mark.parametrize("place", [1, 2047, 4099])
+def test_one_logit_that_is_not_a_number_spoils_its_own_position(bad, place):
+    logits = torch.zeros(2, 4100)
+    logits[0, place] = bad
+    predictions = Predictions.from_logits(logits, torch.tensor([0, 0]))
+    assert predictions.loglik.isfinite().tolist() == predictions.entropy.isfinite().tolist() == [False, True]
+
+
+@needs_onednn
+@pytest.mark.parametrize("width", [32, 576])
+def test_equal_rows_of_the_head_tie_across_blocks(width):
+    model = tiny_model(vocabulary=9000, hidden_size=width, num_hidden_layers=1)
+    head = model.get_output_embeddings().weight.data
+    head[4500:] = head[:4500]
+    first = model.generate(torch.tensor([[7]]), max_new_tokens=1)[0, 1] % 4500
+    ids = np.random.default_rng(0).integers(0, 4500, (3, 41))
+    ids[:, :2] = 7, first
+    ids[1, 1] += 4500
+    scores = rotelab.score(model, ids, per_token=True)
+    assert (scores["rank"] % 2 == 0).all()  # Each better token counts twice, and the target's own copy never.
+    assert scores.query("position == 1")[["rank", "accuracy"]].to_numpy().tolist() == [[0, 1], [0, 0], [0, 1]]
+
+
+@needs_onednn
+@pytest.mark.parametrize(("heads", "shared", "length", "width"), [(2, 2, 300, 16), (6, 2, 257, 24), (8, 1, 65, 8)])
+def test_attention_in_blocks_equals_float64(heads, shared, length, width):
+    torch.manual_seed(0)
+    inputs = [3 * torch.randn(2, length, count, width).transpose(1, 2) for count in (heads, shared, shared)]
+    for scale in (None, 0.1):
+        expected = functional.scaled_dot_product_attention(
+            *(part.double() for part in inputs), is_causal=True, scale=scale, enable_gqa=True
+        )
+        np.testing.assert_allclose(attention.causal_attention(*inputs, scale), expected, atol=1e-4)
+
+
+@needs_onednn
+@pytest.mark.parametrize(("kind", "window", "in_blocks"), [("llama", None, True), ("mistral", 100, False)])
+def test_long_sequences_take_blocks_unless_a_window_masks_them(kind, window, in_blocks, monkeypatch, threads):
+    threads(1)
+    model = tiny_model(kind, num_key_value_heads=2, max_position_embeddings=400, sliding_window=window)
+    calls, attend = [], attention.causal_attention
+    monkeypatch.setattr(attention, "causal_attention", lambda *given: calls.append(1) or attend(*given))
+    ids = np.random.default_rng(0).integers(0, 97, (2, 333))
+    scores = rotelab.score(model, ids)
+    np.testing.assert_allclose(scores[["loglik", "entropy"]], whole_logits_scores(model, ids)[:, [0, 3]], atol=2e-5)
+    assert bool(calls) == in_blocks
+
+
+@pytest.mark.parametrize("kind", PLAIN)
+def test_threads_give_one_threads_results_and_leave_their_number(kind, threads, monkeypatch):
+    shapes = {"gptj": {"rotary_dim": 4}, "gpt_neo": {"attention_types": [[["global", "local"], 1]]}, "gpt2": {}}
+    model, rng = tiny_model(kind, **shapes.get(kind, {"num_key_value_heads": 4})), np.random.default_rng(0)
+    ids = [rng.integers(0, 97, rng.integers(20, 60)) for _ in range(24)]
+    labels = [np.where(rng.random(len(tokens)) < 0.5, -100, tokens) for tokens in ids]
+    used, hidden = set(), Backbone.hidden
+    monkeypatch.setattr(Backbone, "hidden", lambda *given: used.add(threading.get_ident()) or hidden(*given))
+    monkeypatch.setattr(batching, "PACKING_TOKENS", 0)
+    results = []
+    for count in (1, 3):
+        threads(count)
+        results.append(rotelab.score(model, ids, labels, batch_size=2))
+    assert len(used) > 2
+    np.testing.assert_allclose(*results, atol=1e-6)
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 3
+
+
+def test_a_users_hook_or_outcome_runs_only_in_their_thread(threads):
+    threads(2)
+    model, ids, used = tiny_model(), np.random.default_rng(0).integers(0, 97, (40, 60)), set()
+
+    def chance(log_probs, targets):
+        used.add(threading.get_ident())
+        return log_probs[:, 0]
+
+    rotelab.score(model, ids, outcomes=[chance])
+    model.get_input_embeddings().register_forward_hook(lambda *_: used.add(threading.get_ident()))
+    rotelab.score(model, ids)
+    assert used == {threading.get_ident()}
+
+
+def test_threads_shrink_their_batches_when_memory_runs_out(threads, monkeypatch):
+    threads(2)
+    model, ids, hidden = tiny_model(), np.random.default_rng(0).integers(0, 97, (40, 60)), Backbone.hidden
+
+    def cramped(self, batch):
+        if len(batch) > 6:
+            raise MemoryError
+        return hidden(self, batch)
+
+    expected = rotelab.score(model, ids)
+    monkeypatch.setattr(Backbone, "hidden", cramped)
+    np.testing.assert_allclose(rotelab.score(model, ids), expected, atol=1e-5)
