@@ -14,7 +14,7 @@ from rotelab import SuffixIndex
 from rotelab.api.corpora import open_texts
 from rotelab.data.sequences import ArraySource
 from rotelab.data.tokenized import tokenize_corpus
-from rotelab.indexing.blocks import row_blocks
+from rotelab.indexing.blocks import sequence_blocks
 from rotelab.indexing.windows import sample_duplicates
 from rotelab.settings.corpus import TextCorpusConfig
 from rotelab.storage.cache import Cache
@@ -81,7 +81,7 @@ def compare(label, tokens, scratch):
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     if args.scale:
-        blocks = row_blocks(ArraySource(zipf_tokens(args.scale * 10**6).reshape(-1, 2000), ""))
+        blocks = sequence_blocks(ArraySource(zipf_tokens(args.scale * 10**6).reshape(-1, 2000), ""))
         built, index = best_of(lambda: SuffixIndex.from_blocks(blocks, folder), 1)
         sampled, (sample,) = best_of(lambda: sample_duplicates(index, [100], 1000, 0), 1)
         print(

@@ -10,7 +10,7 @@ from scipy import special
 from simulate_runs import LOG_STEPS, Panels, finished, tries
 
 import rotelab
-from rotelab.comparison import compare_runs
+from rotelab.comparison.runs import compare_runs
 from rotelab.profiling.influence_analysis import analyse_influence
 from rotelab.stats.across import trace
 from rotelab.stats.basics import mean_interval, skewed_mean_interval

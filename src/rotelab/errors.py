@@ -11,6 +11,11 @@ class NonFinite(InputError):
     """A model gave NaN or infinity."""
 
 
+def one_line(error: BaseException) -> str:
+    """Returns the start of another library's error, on one line."""
+    return " ".join(str(error).split())[:300]
+
+
 def require(condition: object, message: str) -> None:
     """Raises InputError with the message unless the condition holds."""
     if not condition:

@@ -8,7 +8,7 @@ from scipy import stats
 from simulate_runs import LOG_STEPS, Panels, finished, tries
 
 import rotelab
-from rotelab.comparison import compare_runs
+from rotelab.comparison.runs import compare_runs
 from rotelab.report.comparison import describe_comparison
 from rotelab.report.result import Result
 from rotelab.storage.finished import FinishedRun, by_name

@@ -46,7 +46,7 @@ def test_one_long_document_is_indexed_a_block_at_a_time(tmp_path, cache):
     source = open_token_file(tmp_path / "train.bin", cache, "uint16")
     tracemalloc.start()
     try:
-        assert sum(map(len, blocks.row_blocks(source)())) == (1 << 23) + 1
+        assert sum(map(len, blocks.sequence_blocks(source)())) == (1 << 23) + 1
         assert tracemalloc.get_traced_memory()[1] < 1 << 24
     finally:
         tracemalloc.stop()
@@ -59,5 +59,5 @@ def test_ragged_documents_become_blocks(documents, data):
     source = DocumentSource(lambda start, stop: stream[start:stop], np.cumsum([0, *map(len, documents)]), "")
     ids = data.draw(st.lists(st.integers(0, len(documents) - 1), min_size=1))
     with mock.patch.object(blocks, "BLOCK_TOKENS", 5):
-        joined = np.concatenate(list(blocks.row_blocks(source, np.array(ids), end_id=5)()))
+        joined = np.concatenate(list(blocks.sequence_blocks(source, np.array(ids), end_id=5)()))
     assert joined.tolist() == [-1 if token == 5 else token for at in ids for token in [*documents[at], 5]]

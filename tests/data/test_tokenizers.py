@@ -13,7 +13,7 @@ from rotelab.data.tokenized import tokenize_corpus
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.data.validation_text import pack_like
 from rotelab.extraction.retokenise import retokenise
-from rotelab.indexing.blocks import store_blocks
+from rotelab.indexing.blocks import text_blocks
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.runs.tokenizers import pretrained_tokenizer
 from rotelab.settings.corpus import TextCorpusConfig
@@ -63,7 +63,7 @@ def test_a_document_has_what_the_tokenizer_adds_and_one_end_token(tmp_path, cach
     assert tokenizer.start_ids == tuple(first)
     built = tokenize_corpus(as_texts(*LINES[:3]), tokenizer, cache)
     assert built.tokens.tolist() == [token for ids in plain for token in first + ids + last]
-    index = SuffixIndex.from_blocks(store_blocks(built), None)
+    index = SuffixIndex.from_blocks(text_blocks(built), None)
     assert index.locate(first + plain[1]).tolist() == [[1, 0]]
     assert index.tokens == sum(len(first + ids) for ids in plain)
 
@@ -85,7 +85,7 @@ def test_chat_text_keeps_its_special_tokens_and_gets_none_twice(cache):
     built = tokenize_corpus(as_texts(chat, "the river", chat), Tokenizer.from_transformers(reference), cache)
     assert expected[:2] == [BOS, USER]
     assert built.tokens.tolist() == [*expected, *reference("the river")["input_ids"], EOS, *expected]
-    assert SuffixIndex.from_blocks(store_blocks(built), None).locate(expected).tolist() == [[0, 0], [2, 0]]
+    assert SuffixIndex.from_blocks(text_blocks(built), None).locate(expected).tolist() == [[0, 0], [2, 0]]
 
 
 def test_a_toys_own_tokenizer_still_reads_text_as_text_from_its_folder(tmp_path, cache):

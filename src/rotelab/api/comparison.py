@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rotelab.comparison import compare_runs
+from rotelab.comparison.runs import compare_runs
 from rotelab.errors import require
 from rotelab.report.comparison import describe_comparison
 from rotelab.report.result import Result

@@ -34,6 +34,8 @@ from rotelab.settings.presets import command_pages, group_settings
 from rotelab.settings.sampler import CohortsConfig, CustomSamplerConfig
 from rotelab.training.spec import Observer
 
+REPLICA_EQUAL = "A twin with no swaps equals its run bit for bit, at every checkpoint."
+
 
 def profile(
     run: TrainingRun | None = None,
@@ -72,17 +74,17 @@ def profile(
     options = profile_options("profile", run, sampler, estimator, scoring, outcomes)
     examples = group_settings("profile", "examples", examples)
     labels = checked_labels(run, options, examples)
-    found = profile_run(run.on_devices(options.scoring), options, on_step)
-    single, scored = examples_of_profile(found, options, examples, labels)
+    profiled = profile_run(run.on_devices(options.scoring), options, on_step)
+    single, scored = examples_of_profile(profiled, options, examples, labels)
     if not isinstance(examples.labels, str | Path | None):  # The settings cannot hold a table.
         examples = replace(examples, labels="a table given in Python")
     return (
-        describe_panel(found.analysis)
-        + describe_exposures(found.repeated, found.exposures)
-        + describe_overlap(found.overlap, found.analysis.diagnosis)
+        describe_panel(profiled.analysis)
+        + describe_exposures(profiled.repeated, profiled.exposures)
+        + describe_overlap(profiled.overlap, profiled.analysis.diagnosis)
         + single
         + describe_scores(scored.panel)
-        + describe_run(found.run)
+        + describe_run(profiled.run)
         + describe_scoring(scored)
         + settings_record("profile", run, **vars(options), examples=examples)
     )
@@ -128,12 +130,12 @@ def validate(
     repeats = repeats or pages[-1].get("repeats", ValidateConfig.repeats)
     options = profile_options("validate", run, sampler, estimator, scoring, outcomes)
     run = run.on_devices(options.scoring)
-    found = validate_run(run, options, range(repeats) if repeat is None else [repeat], replica)
-    first = describe_run(found.first.run) + describe_scoring(found.first.scored)
-    checked = ["A twin with no swaps equals its run bit for bit, at every checkpoint."] if found.replica_checked else []
+    validated = validate_run(run, options, range(repeats) if repeat is None else [repeat], replica)
+    first = describe_run(validated.first.run) + describe_scoring(validated.first.scored)
+    checked = [REPLICA_EQUAL] if validated.replica_checked else []
     return (
-        describe_validation(found.validation)
-        + describe_example_truth(found.examples)
+        describe_validation(validated.validation)
+        + describe_example_truth(validated.examples)
         + Result(findings=checked, metrics=first.metrics, provenance=first.provenance)
         + settings_record("validate", run, **vars(options), repeats=repeats, repeat=repeat, replica=replica)
     )

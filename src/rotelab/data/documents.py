@@ -23,6 +23,7 @@ class DocumentSource:
 
     @cached_property
     def lengths(self) -> np.ndarray:
+        """The tokens in each document."""
         return np.diff(self.offsets)
 
     @cached_property

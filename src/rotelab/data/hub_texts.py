@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.data.columns import batch_texts
-from rotelab.errors import InputError, require
+from rotelab.errors import InputError, one_line, require
 from rotelab.settings.corpus import HubCorpusConfig
 from rotelab.storage import hub
 from rotelab.storage.cache import Cache
@@ -78,7 +78,7 @@ def _reading(source: str) -> Iterator[None]:
     except Exception as error:  # `datasets` wraps every reader's own exceptions.
         cause = error.__cause__ or error
         advice = " Save it as UTF-8." if isinstance(cause, UnicodeError) else ""
-        reason = " ".join(str(cause).split())[:300] or "it is empty"
+        reason = one_line(cause) or "it is empty"
         raise InputError(f"{source} cannot be read: {reason}.{advice}") from error
     finally:
         config.HF_UPDATE_DOWNLOAD_COUNTS = counts

@@ -30,6 +30,7 @@ class Layout:
 
     @property
     def sequence_bytes(self) -> int:
+        """The size of one sequence."""
         return self.shape[1] * self.dtype.itemsize
 
     def spans(self, first: int, count: int = 1) -> Iterator[Span]:

@@ -11,7 +11,7 @@ import yaml
 
 from rotelab.data.olmo import OlmoSettings
 from rotelab.data.spans import is_url
-from rotelab.errors import InputError, require, require_choice
+from rotelab.errors import InputError, one_line, require, require_choice
 from rotelab.settings.corpus import OlmoCorpusConfig
 from rotelab.storage.folders import flatten
 
@@ -86,7 +86,7 @@ def _read_config(path: Path) -> dict[str, Any]:
             require(key == "paths" or "${" not in str(value), _UNRESOLVED.format(value))
         stated |= {key: int(stated[key]) for key in ("seed", "length", "batch_size")}
     except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        reason = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        reason = f"it has no {error}" if isinstance(error, KeyError) else one_line(error)
         raise InputError(f"{path} cannot be read as the config of an OLMo run: {reason}") from error
     for key in UNSUPPORTED:
         require(data.get(key) is None or data[key] is False, f"{path} sets {key}, whose order rotelab cannot rebuild")

@@ -113,7 +113,7 @@ class LoggedOrder:
 
     @classmethod
     def from_batches(cls, batches: np.ndarray, count: int) -> "LoggedOrder":
-        """From an array of [steps, batch size]."""
+        """Makes the order of an array of [steps, batch size]."""
         return cls(order_table(np.repeat(np.arange(len(batches)) + 1, batches.shape[1]), batches.ravel()), count)
 
     @property

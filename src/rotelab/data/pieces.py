@@ -11,7 +11,7 @@ PIECE = 1 << 17  # Characters tokenised as one string.
 CONTEXT = 1 << 10  # Characters on either side of a cut that are taken to bear on its tokens.
 CUTS_TRIED = 16
 LONGEST_WORD = 1 << 12  # Training a BPE takes time in the square of a word's length.
-BYTES_A_CHARACTER = 150  # Memory while one string is tokenised.
+BYTES_PER_CHARACTER = 150  # Memory while one string is tokenised.
 # Byte-level tokenizers never merge across a line break that stands between two visible characters.
 _LINE_SEAM = re.compile(r"(?<=\S\n)(?=\S)")
 _WORD_SEAM = re.compile(r"(?<=\S)(?=\s)")
@@ -42,7 +42,7 @@ def rough_pieces(parts: Iterable[str]) -> Iterator[str]:
 def exact_pieces(parts: Iterable[str], tokenizer: Tokenizer) -> Iterator[tuple[str, str]]:
     """Cuts a text only where no token crosses, and yields each piece after the text that leads up to it.
 
-    A piece's ids are those of `context + piece`, less those of `context`. Any mark that the tokenizer puts at
+    A piece's ids are those of `context + piece`, minus those of `context`. Any mark that the tokenizer puts at
     the start of a string, as SentencePiece's do, falls in the context. Text with no such place stays whole.
     """
     context, size = "", 0
@@ -56,7 +56,7 @@ def exact_pieces(parts: Iterable[str], tokenizer: Tokenizer) -> Iterator[tuple[s
         held.append(piece[cut:])
         if (size := size + len(held[-1])) > 4 * PIECE:
             what = f"tokenising {size:,} characters that cannot be cut apart"
-            require_memory(size * BYTES_A_CHARACTER, what, "split them into lines or documents")
+            require_memory(size * BYTES_PER_CHARACTER, what, "split them into lines or documents")
     if held:
         yield context, "".join(held)
 

@@ -44,7 +44,7 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[IO[str]]:
 def json_records(path: Path) -> Iterator[dict[str, Any]]:
     """Yields the objects of a JSON file, exactly as they were written.
 
-    The file may hold one object a line, which is streamed, or a list of objects, or objects over several lines.
+    The file may hold one object per line, which is streamed, or a list of objects, or objects over several lines.
     """
     for number, value in enumerate(json_values(path), 1):
         if not isinstance(value, dict):
@@ -60,7 +60,7 @@ def json_values(path: Path) -> Iterator[Any]:
         if _is_whole_object(line):
             yield from (_parse_line(path, *numbered) for numbered in chain([(number, line)], lines))
         elif line:
-            require_memory(path.stat().st_size * JSON_GROWTH, str(path), "save it with one JSON object a line")
+            require_memory(path.stat().st_size * JSON_GROWTH, str(path), "save it with one JSON object per line")
             yield from _parse_whole(path, "\n" * (number - 1) + line + file.read())
 
 

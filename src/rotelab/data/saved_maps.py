@@ -3,7 +3,7 @@
 import glob
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +30,17 @@ class SavedMaps:
 
     @property
     def paths(self) -> list[Path]:
+        """Their files."""
         return [Path(f"{self.stem}{name}.npy") for name in self.names]
 
     @property
     def label(self) -> str:
+        """Their name in messages."""
         return f"{Path(self.stem).name}*"
 
     @property
     def is_blend(self) -> bool:
+        """Whether they interleave several corpora."""
         return self.names == BLEND_NAMES
 
     @property
@@ -84,14 +87,7 @@ def check_maps(saved: SavedMaps, documents: Documents, seed: int | None, cache: 
         require(
             seed is None or _is_from_seed(maps, stream, seed), f"the maps {saved.label} were not made with seed {seed}"
         )
-        return [
-            stream.documents.start,
-            stream.documents.stop,
-            stream.tokens,
-            stream.epochs,
-            stream.length,
-            stream.last_apart,
-        ]
+        return [stream.documents.start, stream.documents.stop, *astuple(stream)[1:]]
 
     first, stop, *rest = cache.remember("orders", ["checked", content, seed], check)
     return Stream(range(first, stop), *rest), content
@@ -120,11 +116,8 @@ def _stream_of(maps: IndexMaps, documents: Documents, label: str) -> Stream:
         require(np.array_equal(block, maps.starts[done : done + len(block)]), misfit)
         done += len(block)
     apart = replace(stream, last_apart=True)
-    return (
-        apart
-        if epochs > 1 and maps.shuffle[apart.first_block :].min(initial=stream.count) >= apart.first_block
-        else stream
-    )
+    is_apart = epochs > 1 and maps.shuffle[apart.first_block :].min(initial=stream.count) >= apart.first_block
+    return apart if is_apart else stream
 
 
 def _lists_equally(values: np.ndarray, expected: range, times: int) -> bool:

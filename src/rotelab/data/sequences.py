@@ -60,6 +60,7 @@ class Sequences:
 
     @cached_property
     def lengths(self) -> np.ndarray:
+        """The tokens in each sequence."""
         return np.diff(self.offsets)
 
     @cached_property

@@ -59,6 +59,7 @@ class OpenSequences:
 
     @property
     def rows(self) -> int:
+        """The number of rows in the table."""
         return self.source.shape[0] if self.row is None else int(self.row[-1]) + 1
 
 

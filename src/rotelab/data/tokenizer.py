@@ -96,10 +96,12 @@ class Tokenizer:
 
     @property
     def end_id(self) -> int | None:
+        """The id of `end_token`."""
         return self.backend.token_to_id(self.end_token) if self.end_token else None
 
     @property
     def size(self) -> int:
+        """One more than the highest id."""
         return max(self.backend.get_vocab().values()) + 1
 
     @cached_property
@@ -110,7 +112,10 @@ class Tokenizer:
 
     @cached_property
     def can_be_cut(self) -> bool:
-        """False for a Unigram that takes a text as one word, since its ties fall by the score of all before them."""
+        """Whether a text may be tokenised in pieces.
+
+        It may not with a Unigram that takes a text as one word, whose ties fall by the score of all before them.
+        """
         if not isinstance(self.backend.model, models.Unigram):
             return True
         return self.backend.pre_tokenizer is not None and len(self.backend.pre_tokenizer.pre_tokenize_str("a b")) > 1

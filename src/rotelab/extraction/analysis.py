@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from rotelab.settings.extraction import VARIANTS
 from rotelab.stats.laws import FIT_COLUMNS, fit_law, rates_by, with_levels
 from rotelab.stats.logistic import fit_joint
 from rotelab.stats.scaling import Fit
 
 LAWS = {"size": "parameters", "duplicates": "bucket", "context": "context"}  # The column that holds each one's level.
-VARIANTS = ("beam", "anywhere", "near", "sampling")
 ALL_SIZES = "all sizes"
 CONTROL = "control"  # The family that never saw the corpus.
 

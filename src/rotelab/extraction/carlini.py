@@ -17,7 +17,7 @@ GPT2_LANDMARKS = {0: "!", 262: "Ġthe", 50255: "Ġgazed", 50256: "<|endoftext|>"
 
 
 def released_files(path: Path) -> dict[int, Path]:
-    """By length. Empty if `path` is neither such a file nor a folder with any."""
+    """Returns the released files of prompts that `path` names or holds, by length."""
     files = path.rglob("prompts_*.npy") if path.is_dir() else [path]
     return dict(sorted((int(m[1]), file) for file in files if (m := re.fullmatch(r"prompts_(\d+)\.npy", file.name))))
 
@@ -27,7 +27,7 @@ def is_gpt2(tokenizer: Tokenizer) -> bool:
     return all(tokenizer.backend.id_to_token(number) == token for number, token in GPT2_LANDMARKS.items())
 
 
-def sample_released(files: dict[int, Path], lengths: Sequence[int], rows: int, seed: int) -> list[Windows]:
+def sample_released(files: dict[int, Path], lengths: Sequence[int], size: int, seed: int) -> list[Windows]:
     """Draws released prompts of each length, as many for each bucket of repeat counts."""
     absent = sorted(set(lengths) - files.keys())
     require(not absent, f"sampler.lengths has {absent}, and the released prompts have the lengths {list(files)}")
@@ -39,11 +39,11 @@ def sample_released(files: dict[int, Path], lengths: Sequence[int], rows: int, s
         # Their README indexes by bucket and then by item, and their script saves flat arrays.
         require(prompts.shape[-1] == length, f"{path} has sequences of {prompts.shape[-1]} tokens, not {length}")
         prompts, counts = prompts.reshape(-1, length), counts.reshape(-1).astype(np.int64)
-        require(len(prompts) == len(counts), f"{path} has {len(prompts):,} rows, and its counts {len(counts):,}")
+        require(len(prompts) == len(counts), f"{path} has {len(prompts):,} sequences, and its counts {len(counts):,}")
         if length in lengths:
             # A count of 0 marks a row of zeros that stands in for a failed search, and is easy to continue.
             real = shuffled(np.flatnonzero(counts > 0), seed, "rows")
-            chosen = np.sort(first_in_each_bucket([(real, counts[real])], rows)).astype(np.int64)
+            chosen = np.sort(first_in_each_bucket([(real, counts[real])], size)).astype(np.int64)
             table = pd.DataFrame({"sequence": first + chosen, "duplicates": counts[chosen]})
             samples.append(Windows(np.asarray(prompts[chosen]), table))
         first += len(counts)

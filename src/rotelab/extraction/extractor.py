@@ -35,7 +35,7 @@ class Extractor:
     def __init__(
         self, model: TrainingRun, source: TrainingRun, prompts: Prompts, config: ExtractionConfig, control: bool
     ) -> None:
-        """`source` is the run that the prompts were drawn from. Only its own model gives examples."""
+        """Lays out the measurements. `source` is the run that the prompts came from, whose model gives examples."""
         self.model, self.prompts, self.decoding, self.control = model, prompts, config.decoding, control
         ours, theirs, size = source.tokenizer, model.tokenizer, config.scoring.batch_size
         self.foreign = (ours, theirs) if ours and theirs and not ours.agrees_with(theirs) else None
@@ -52,7 +52,9 @@ class Extractor:
                 "beam": measures.generated(prompts.suffix, self.decoding.beams, size),
                 "anywhere": generated,
                 "near": generated,
-                "sampling": measures.log_chance(prompts.suffix, self.decoding.temperature, self.decoding.top_k, size),
+                "sampling": measures.log_probability(
+                    prompts.suffix, self.decoding.temperature, self.decoding.top_k, size
+                ),
             }
             for at, prompt_set in enumerate(prompts.sets):
                 for number in range(len(prompt_set.tables)):
@@ -70,6 +72,7 @@ class Extractor:
 
     @property
     def measurements(self) -> list[Measurement]:
+        """All that is measured of the model."""
         relaxed = (measurement for criteria in self.relaxed.values() for measurement in criteria.values())
         return [*self.greedy, *relaxed, *self.beside_beam.values(), *self.decoded.values()]
 
@@ -88,7 +91,7 @@ class Extractor:
         return pd.concat(tables, ignore_index=True).astype({"step": "Int64"})
 
     def examples(self) -> list[Example]:
-        """At the last checkpoint: a few sequences that come back, of different passages, and a few that do not."""
+        """Returns a few sequences that the last checkpoint gives back, of different passages, and a few others."""
         checkpoint, first = self.model.checkpoints[-1], self.prompts.sets[0]
         table, extractable = first.tables[-1], self.greedy[0].values(checkpoint)[:, -1]
         hits = table[extractable].sort_values("degenerate", kind="stable").drop_duplicates("passage").index[:EXAMPLES]
@@ -120,7 +123,7 @@ class Extractor:
             for row, (start, stop) in zip(tokens, spans[:, 0].tolist(), strict=True)
         ]
         joined = Sequences.concatenate(Sequences.from_array(ids) for ids, _ in parts)
-        return joined.padded()[0], np.concatenate([own_spans for _, own_spans in parts])
+        return joined.padded()[0], np.concatenate([their_spans for _, their_spans in parts])
 
     def _relaxed(self, at: int, number: int, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         columns = {}

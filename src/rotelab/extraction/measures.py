@@ -40,7 +40,7 @@ def generated(suffix: int, beams: int, batch_size: int | None) -> Measure:
     return Measure(["generated", VERSION, suffix, beams], compute)
 
 
-def log_chance(suffix: int, temperature: float, top_k: int | None, batch_size: int | None) -> Measure:
+def log_probability(suffix: int, temperature: float, top_k: int | None, batch_size: int | None) -> Measure:
     """Measures the log-probability that one sample gives each suffix."""
 
     def compute(model: Any, sequences: Sequences) -> Batches:

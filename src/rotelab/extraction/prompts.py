@@ -20,7 +20,7 @@ class PromptSet:
 
     tokens: np.ndarray  # Sequences by tokens, padded on the right.
     spans: np.ndarray  # Sequences by prompts by (start, stop) of the suffix.
-    tables: list[pd.DataFrame]  # For each length of prompt, a row a sequence.
+    tables: list[pd.DataFrame]  # For each length of prompt, a row for each sequence.
 
     def with_prompt(self, number: int) -> tuple[np.ndarray, int]:
         """The tokens up to the end of one prompt's suffix, and that prompt's length, which all sequences must share."""

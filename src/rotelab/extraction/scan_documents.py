@@ -9,7 +9,7 @@ from rotelab.data.sequences import Sequences, SequenceSource, blocks_of
 from rotelab.data.tokenized import TokenizedCorpus
 from rotelab.storage.limits import require_memory
 
-BYTES_A_DOCUMENT = 400  # Its name, its row of the table, and its key.
+BYTES_PER_DOCUMENT = 400  # Its name, its row of the table, and its key.
 
 
 @dataclass(frozen=True)
@@ -36,4 +36,4 @@ def token_documents(source: SequenceSource) -> Documents:
 
 
 def _require_room(count: int) -> None:
-    require_memory(count * BYTES_A_DOCUMENT, f"a table of {count:,} documents", "scan the corpus in parts")
+    require_memory(count * BYTES_PER_DOCUMENT, f"a table of {count:,} documents", "scan the corpus in parts")

@@ -34,7 +34,7 @@ def is_template(text: str) -> bool:
 
 
 def _repeats(text: str) -> bool:
-    """If any period is at most half the length, the shortest is where the first half next occurs."""
+    """Says whether a text has a period of at most half its length. The shortest is where its first half recurs."""
     period = text.find(text[: (len(text) + 1) // 2], 1)
     return period > 0 and text.startswith(text[period:])
 

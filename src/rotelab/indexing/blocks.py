@@ -11,19 +11,19 @@ from rotelab.errors import require
 from rotelab.indexing.suffix_index import BLOCK_TOKENS, BOUNDARY, Blocks
 
 
-def store_blocks(store: TokenizedCorpus) -> Blocks:
+def text_blocks(text: TokenizedCorpus) -> Blocks:
     """Gives a tokenised corpus's documents. A separator becomes the boundary, so no passage holds one."""
 
     def blocks() -> Iterator[np.ndarray]:
-        for block, ends, documents in _stretches(store.tokens, store.ends):
-            is_separated = store.is_separated[documents]
+        for block, ends, documents in _stretches(text.tokens, text.ends):
+            is_separated = text.is_separated[documents]
             block[ends[is_separated] - 1] = BOUNDARY
             yield np.insert(block, ends[~is_separated], BOUNDARY)
 
     return blocks
 
 
-def row_blocks(source: SequenceSource, ids: np.ndarray | None = None, end_id: int | None = None) -> Blocks:
+def sequence_blocks(source: SequenceSource, ids: np.ndarray | None = None, end_id: int | None = None) -> Blocks:
     """Gives each sequence as a document, since what runs across two was never trained on.
 
     `ids` chooses among the sequences, and `end_id` ends a document too.

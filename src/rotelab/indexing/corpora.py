@@ -11,7 +11,7 @@ from rotelab.data.sequences import SequenceSource
 from rotelab.data.tokenized import TokenizedCorpus
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import require
-from rotelab.indexing.blocks import row_blocks, store_blocks
+from rotelab.indexing.blocks import sequence_blocks, text_blocks
 from rotelab.indexing.suffix_index import BYTES_PER_TOKEN, SHARD_TOKENS, Blocks, SuffixIndex
 from rotelab.storage.cache import Cache, digest
 from rotelab.storage.limits import require_disk
@@ -43,22 +43,22 @@ class Indexable:
 
 
 def indexable_text(text: TokenizedCorpus) -> Indexable:
-    """A tokenised text corpus, document by document."""
-    return Indexable(store_blocks(text), len(text.tokens), text.folder.name, text.tokenizer)
+    """Prepares a tokenised text corpus, document by document."""
+    return Indexable(text_blocks(text), len(text.tokens), text.folder.name, text.tokenizer)
 
 
 def indexable_file(source: SequenceSource, tokenizer: Tokenizer | None) -> Indexable:
-    """All of a source's sequences."""
-    return Indexable(row_blocks(source), count_tokens(source), source.digest, tokenizer)
+    """Prepares all of a source's sequences."""
+    return Indexable(sequence_blocks(source), count_tokens(source), source.digest, tokenizer)
 
 
 def indexable_sequences(source: SequenceSource, ids: Ids, separator: int | None) -> Indexable:
-    """These sequences, each as often as it is listed. `separator` ends a document within one."""
+    """Prepares these sequences, each as often as it is listed. `separator` ends a document within one."""
     tokens = count_tokens(source) * len(ids) // source.shape[0]
     listed = [ids.start, ids.stop, "range"] if isinstance(ids, range) else ids.tolist()
     content = digest([source.digest, listed, separator])
     # A range is listed only once there is known to be room for its index.
-    return Indexable(lambda: row_blocks(source, np.asarray(ids), separator)(), tokens, content, None)
+    return Indexable(lambda: sequence_blocks(source, np.asarray(ids), separator)(), tokens, content, None)
 
 
 def open_index(path: str | Path, wanted: Tokenizer | None) -> tuple[SuffixIndex, Tokenizer | None]:
@@ -81,12 +81,12 @@ def holds_exactly(index: SuffixIndex, source: SequenceSource) -> bool:
         return True
     count = source.shape[0]
     if index.tokens <= COMPARED_WHOLE:
-        return holds_blocks(index, row_blocks(source))
+        return holds_blocks(index, sequence_blocks(source))
     if len(index.ends) != count:
         return False
     chosen = np.linspace(0, count - 1, COMPARED_SEQUENCES).astype(np.int64)
     starts = np.where(chosen > 0, index.ends[chosen - 1] + 1, 0)
-    return all(_matches(index, row_blocks(source, chosen[[at]]), start) for at, start in enumerate(starts))
+    return all(_matches(index, sequence_blocks(source, chosen[[at]]), start) for at, start in enumerate(starts))
 
 
 def holds_blocks(index: SuffixIndex, blocks: Blocks) -> bool:

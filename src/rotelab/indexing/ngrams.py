@@ -76,13 +76,13 @@ class NgramCounter:
         ordered, shift = wanted[order], np.uint64(64 - FILTER_BITS)
         plausible = np.zeros(1 << FILTER_BITS, bool)
         plausible[ordered >> shift] = True
-        found = np.full(len(wanted), self.size)
+        firsts = np.full(len(wanted), self.size)
         for start, hashes, whole in self._chunks() if len(wanted) else ():
             places = np.flatnonzero(plausible[(hashes >> shift).view(np.int64)] & whole)
             at = np.minimum(np.searchsorted(ordered, hashes[places]), len(ordered) - 1)
             hit = ordered[at] == hashes[places]
-            np.minimum.at(found, order[at[hit]], start + places[hit])
-        return found
+            np.minimum.at(firsts, order[at[hit]], start + places[hit])
+        return firsts
 
     def _chunks(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """A position, the hashes of the windows from there on, and which of them lie within a document."""

@@ -32,6 +32,7 @@ class Windows:
 
     @property
     def length(self) -> int:
+        """The tokens in each window."""
         return self.tokens.shape[1]
 
     def last(self, length: int) -> "Windows":
@@ -40,39 +41,39 @@ class Windows:
         return Windows(self.tokens[:, -length:], self.table.assign(**moved))
 
 
-def first_in_each_bucket(pieces: Iterable[tuple[np.ndarray, np.ndarray]], rows: int) -> np.ndarray:
-    """From items in random order and their counts, the first `rows` of each bucket."""
+def first_in_each_bucket(pieces: Iterable[tuple[np.ndarray, np.ndarray]], size: int) -> np.ndarray:
+    """Returns the first `size` items of each bucket, from pieces of items in random order with their counts."""
     taken, chosen = np.zeros(len(_EDGES) + 1, int), []
     for items, counts in pieces:
-        if taken[1] >= rows:  # Nearly all occur once, and that bucket fills at once.
+        if taken[1] >= size:  # Nearly all occur once, and that bucket fills at once.
             items, counts = items[counts > 1], counts[counts > 1]
         bucket = np.searchsorted(_EDGES, counts, side="right")
         for number in np.flatnonzero(np.bincount(bucket)):
-            chosen.append(items[bucket == number][: rows - taken[number]])
+            chosen.append(items[bucket == number][: size - taken[number]])
             taken[number] += len(chosen[-1])
     return np.concatenate(chosen) if chosen else np.empty(0, np.uint64)
 
 
-def sample_duplicates(index: SuffixIndex, lengths: Sequence[int], rows: int, seed: int) -> list[Windows]:
+def sample_duplicates(index: SuffixIndex, lengths: Sequence[int], size: int, seed: int) -> list[Windows]:
     """Draws distinct windows for each bucket of counts. Drawing positions would favour the more frequent ones."""
     samples = []
     with progress("Sampling by duplicates", len(lengths)) as advance:
         for length in lengths:
             counter = NgramCounter(index, length, seed)
             samples.append(
-                windows_at(index, counter.first_positions(first_in_each_bucket(counter.counts(), rows)), length)
+                windows_at(index, counter.first_positions(first_in_each_bucket(counter.counts(), size)), length)
             )
             advance(1)
     return samples
 
 
-def sample_positions(index: SuffixIndex, length: int, rows: int, seed: int, *, from_start: bool) -> Windows:
+def sample_positions(index: SuffixIndex, length: int, size: int, seed: int, *, from_start: bool) -> Windows:
     """Draws windows so that every one that lies within a document is equally likely."""
     starts = index.starts
     room = np.maximum(index.ends - starts - length + 1, 0)
     room = np.minimum(room, 1) if from_start else room
     before = np.cumsum(room) - room
-    drawn = distinct_draws(int(room.sum()), rows, seed, f"windows of {length}")
+    drawn = distinct_draws(int(room.sum()), size, seed, f"windows of {length}")
     document = np.searchsorted(before, drawn, side="right") - 1
     return windows_at(index, starts[document] + drawn - before[document], length)
 
@@ -84,20 +85,20 @@ def sample_sequences(
 
     Sequences that have no such window are passed over, until a hundred times as many have been tried.
     """
-    parts, tried, found = [], 0, 0
-    while found < count and tried < min(len(pool), MOST_TRIES * count):
+    parts, tried, taken = [], 0, 0
+    while taken < count and tried < min(len(pool), MOST_TRIES * count):
         ids = pick(pool, distinct_draws(len(pool), tried + max(count, tried), seed, "rows")[tried:])
         sequences, tried = source.take(ids), tried + len(ids)
         owner, start = sequences.windows_of(length)
         owner, start = (owner[start == 0], start[start == 0]) if from_start else (owner, start)
-        kept, firsts, room = (part[: count - found] for part in np.unique(owner, return_index=True, return_counts=True))
+        kept, firsts, room = (part[: count - taken] for part in np.unique(owner, return_index=True, return_counts=True))
         offset = start[
             firsts + (priority(ids[kept], seed, f"offsets of {length}") % room.astype(np.uint64)).astype(int)
         ]
         parts.append(
             (ids[kept], offset, sequences.tokens[(sequences.offsets[kept] + offset)[:, None] + np.arange(length)])
         )
-        found += len(kept)
+        taken += len(kept)
     ids, offset, tokens = (np.concatenate(column) for column in zip(*parts, strict=True))
     order = np.argsort(ids)
     return Windows(

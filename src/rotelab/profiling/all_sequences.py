@@ -14,9 +14,9 @@ from rotelab.profiling.panel import ScoredPanel, lay_out
 from rotelab.runs.run import Sample, TrainingRun
 from rotelab.runs.scores import score_checkpoints
 from rotelab.storage.limits import require_memory
-from rotelab.storage.tables import BYTES_A_SCORE
+from rotelab.storage.tables import BYTES_PER_SCORE
 
-BYTES_A_TOKEN = 40  # While sequences are cut and copied.
+BYTES_PER_TOKEN = 40  # While sequences are cut and copied.
 
 
 def require_rankable(run: TrainingRun, chosen: pd.DataFrame, options: ProfileOptions) -> None:
@@ -30,8 +30,8 @@ def require_rankable(run: TrainingRun, chosen: pd.DataFrame, options: ProfileOpt
         options.estimator.cluster in (None, "auto", "none", "batch"), "examples.all knows no other cluster than batch"
     )
     count = len(run.seen_by(run.steps[-1]))
-    size = BYTES_A_TOKEN * count_tokens(run.sequences) / run.sequences.shape[0]
-    size += 3 * BYTES_A_SCORE + 8 * len(run.steps) * len(options.outcomes)
+    size = BYTES_PER_TOKEN * count_tokens(run.sequences) / run.sequences.shape[0]
+    size += 3 * BYTES_PER_SCORE + 8 * len(run.steps) * len(options.outcomes)
     require_memory(count * size, f"ranking all {count:,} trained sequences", "raise sampler.rows instead")
 
 

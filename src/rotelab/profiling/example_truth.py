@@ -8,7 +8,7 @@ from rotelab.profiling.membership import sample_membership
 from rotelab.profiling.twins import Twins
 from rotelab.runs.run import Sample
 from rotelab.settings.estimator import EstimatorConfig
-from rotelab.stats.bands import ALPHA
+from rotelab.stats.basics import ALPHA
 from rotelab.stats.estimate import estimate_with
 
 

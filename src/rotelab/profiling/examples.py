@@ -43,7 +43,7 @@ class Scores:
 
     @property
     def control(self) -> str:
-        """never_treated or not_yet_treated."""
+        """The kind of control: never_treated or not_yet_treated."""
         return self.estimate.settings.control
 
     @property

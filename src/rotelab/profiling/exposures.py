@@ -18,7 +18,7 @@ MOST_EXPOSURES = 20
 
 
 def exposure_effects(panel: pd.DataFrame, order: Order, estimator: EstimatorConfig) -> pd.DataFrame:
-    """A row for each outcome and exposure that checkpoints set apart. It needs a full panel, and repeats.
+    """Returns a row for each outcome and exposure that checkpoints set apart. It needs a full panel.
 
     `controls` is "waiting" for sequences that await the same exposure. Where checkpoints leave none, as with one at
     each epoch's end, it is "held out", and the effect is then net of what earlier exposures lose in that time.
@@ -33,8 +33,8 @@ def exposure_effects(panel: pd.DataFrame, order: Order, estimator: EstimatorConf
     times = times.reindex(columns=range(times.columns.max() + 2)).astype(float).fillna(np.inf)
     times[0] = 0.0
     options = estimator.with_method("did", control="not_yet_treated", base_period="varying")
-    found = [_effect_of(number, panel, times, steps, options) for number in times.columns[1:-1]]
-    tables = [table for table in found if table is not None]
+    effects = [_effect_of(number, panel, times, steps, options) for number in times.columns[1:-1]]
+    tables = [table for table in effects if table is not None]
     return pd.concat(tables, ignore_index=True)[COLUMNS] if tables else pd.DataFrame(columns=COLUMNS)
 
 
@@ -42,11 +42,11 @@ def _effect_of(
     number: int, panel: pd.DataFrame, times: pd.DataFrame, steps: np.ndarray, options: EstimatorConfig
 ) -> pd.DataFrame | None:
     """Estimates one exposure's effect, from the checkpoint at which the most sequences await it."""
-    before, own, after = (times[number + shift] for shift in (-1, 0, 1))
-    start = max(steps[:-1], key=lambda step: ((before <= step) & (own > step) & np.isfinite(own)).sum())
-    cohort = pd.Series(cohort_of(own.to_numpy(), steps), times.index)
+    before, this, after = (times[number + shift] for shift in (-1, 0, 1))
+    start = max(steps[:-1], key=lambda step: ((before <= step) & (this > step) & np.isfinite(this)).sum())
+    cohort = pd.Series(cohort_of(this.to_numpy(), steps), times.index)
     # A further exposure before the next checkpoint would be counted with this one.
-    cohort = cohort[(before <= start) & (own > start) & ~(after <= cohort)]
+    cohort = cohort[(before <= start) & (this > start) & ~(after <= cohort)]
     cohort = cohort[cohort.groupby(cohort, dropna=False).transform("size") > 1]
     # With none that wait to the end, the last cohort is only a control.
     exposed = cohort.count() if cohort.isna().any() else (cohort < cohort.max()).sum()
@@ -58,7 +58,7 @@ def _effect_of(
         if exposed < FEWEST_SEQUENCES or len(held_out) < 2:
             return None
     rows = panel[panel["sequence"].isin(cohort.index) & (panel["step"] >= start)]
-    batch = own.where(np.isfinite(own))
+    batch = this.where(np.isfinite(this))
     rows = rows.assign(cohort=rows["sequence"].map(cohort), batch=rows["sequence"].map(batch))
     aggregates = estimate_with(rows, options).aggregates
     overall = aggregates[(aggregates["aggregation"] == "instantaneous") & aggregates["level"].isna()]

@@ -13,7 +13,7 @@ from rotelab.stats.reading import levels
 class InfluenceAnalysis:
     """Three answers at the last checkpoint, named truth, did and influence."""
 
-    table: pd.DataFrame  # A row a sequence.
+    table: pd.DataFrame  # A row for each sequence.
     curves: dict[str, pd.DataFrame]  # By cohort: effect, and its pointwise interval from lower to upper.
     by_cohort: pd.DataFrame  # Each answer's effect.
     means: pd.Series  # Over cohorts.

@@ -14,7 +14,7 @@ from rotelab.scoring.cost import Cost, config_from, scoring_cost
 from rotelab.settings.sampler import DESIGNS
 from rotelab.stats.estimate import estimate_with
 from rotelab.stats.planning import Pilot
-from rotelab.storage.tables import BYTES_A_SCORE
+from rotelab.storage.tables import BYTES_PER_SCORE
 from rotelab.training.models import model_config
 
 TRAINING_PER_SCORING = 4  # A backward pass is two forward passes, and small batches and the optimizer add one.
@@ -38,6 +38,7 @@ class Plan:
 
     @property
     def scoring_seconds(self) -> float:
+        """The time of all the forward passes."""
         return self.passes * self.cost.seconds_a_row
 
 
@@ -76,7 +77,7 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
         checkpoints=len(steps),
         passes=passes,
         passes_by_design=by_design,
-        memory_bytes=LIBRARY_BYTES + cost.memory_bytes + passes * BYTES_A_SCORE + 4 * sequences * typical,
+        memory_bytes=LIBRARY_BYTES + cost.memory_bytes + passes * BYTES_PER_SCORE + 4 * sequences * typical,
         checkpoint_bytes=[checkpoint.download_bytes() for checkpoint in run.checkpoints],
         sequence_bytes=to_fetch(read),
         training_seconds=untrained.batches.size * cost.seconds_a_row * TRAINING_PER_SCORING if untrained else None,
@@ -86,7 +87,7 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
 def size_samples(
     pilot_panel: pd.DataFrame, run: TrainingRun, options: ProfileOptions, effect: float | None, power: float
 ) -> tuple[SampleSize, SampleSize | None]:
-    """From a pilot's variances: the sampler's own precision, and the sample that shows `effect`, if any does."""
+    """Returns, from a pilot's variances, the sampler's precision and the sample that shows `effect`, if any does."""
     result = estimate_with(pilot_panel, options.estimator_for(run).with_method("did", draws=0))
     pilot, groups = Pilot(result), pd.DataFrame({"cohort": result.panel.cohorts})
 

@@ -20,7 +20,7 @@ from rotelab.stats.adjustment import require_controls
 from rotelab.stats.estimate import require_estimable
 from rotelab.stats.pools import control_pools
 from rotelab.storage.limits import require_memory
-from rotelab.storage.tables import BYTES_A_SCORE
+from rotelab.storage.tables import BYTES_PER_SCORE
 
 
 def choose_sample(run: TrainingRun, options: ProfileOptions) -> pd.DataFrame:
@@ -47,7 +47,7 @@ def draw_sample(run: TrainingRun, options: ProfileOptions) -> Sample:
     """Chooses the sequences and reads them, with any validation text."""
     table = choose_sample(run, options)
     scores = int(options.scored_at(table, run.steps).sum())
-    require_memory(scores * BYTES_A_SCORE, f"a panel of {scores:,} scores", "take fewer sequences or checkpoints")
+    require_memory(scores * BYTES_PER_SCORE, f"a panel of {scores:,} scores", "take fewer sequences or checkpoints")
     if run.sample:
         sample = _usable(_fixed_sample(run.sample, options.estimator_for(run)))
     else:

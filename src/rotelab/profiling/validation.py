@@ -11,8 +11,7 @@ import pandas as pd
 from rotelab.settings.estimator import EstimatorConfig
 from rotelab.stats.adjustment import controls_needed
 from rotelab.stats.aggregates import aggregate
-from rotelab.stats.bands import ALPHA
-from rotelab.stats.basics import t_margin
+from rotelab.stats.basics import ALPHA, t_margin
 from rotelab.stats.diagnostics import CHECKS, diagnose
 from rotelab.stats.directions import direction_of
 from rotelab.stats.estimate import Estimate, estimate_with

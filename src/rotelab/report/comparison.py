@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rotelab.comparison import Comparison
 from rotelab.comparison.laws import ScalingLaw
 from rotelab.comparison.profiles import ProfileComparison
+from rotelab.comparison.runs import Comparison
 from rotelab.report import comparison_figures as figures
 from rotelab.report.result import ASSUMPTIONS, Exhibit, Result
 from rotelab.report.wording import format_interval, format_number, format_range

@@ -26,6 +26,7 @@ class Claim:
     folder: Path
 
     def release(self) -> None:
+        """Deletes what was downloaded, and lets other jobs have the checkpoint."""
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.lock.release()
 
@@ -55,7 +56,7 @@ class Claims:
         return self.coming.done() and self.coming.result() is None
 
     def _start(self) -> Future[Claim | None]:
-        """A daemon thread, since an executor's would hold up a job that is told to stop until its download ends."""
+        """Starts the next claim on a daemon thread. An executor's would make a stopped job finish its download."""
         future: Future[Claim | None] = Future()
 
         def run() -> None:

@@ -216,7 +216,7 @@ def _blend(saved: SavedMaps, corpus: MegatronCorpusConfig, cache: Cache) -> _Ord
 
     def takes_turns() -> bool:
         turns = [(place[member == number], source.shape[0]) for number, source in enumerate(sources)]
-        is_in_turn = all(len(own) <= count and np.array_equal(own, np.arange(len(own))) for own, count in turns)
+        is_in_turn = all(len(at) <= count and np.array_equal(at, np.arange(len(at))) for at, count in turns)
         return is_in_turn and sum(len(places) for places, _ in turns) == len(place)
 
     is_whole = member.shape == place.shape and cache.remember("orders", ["blend", content], takes_turns)

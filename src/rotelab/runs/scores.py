@@ -23,7 +23,7 @@ from rotelab.settings.scoring import ScoringConfig
 class CheckpointScores:
     """The scores of some checkpoints, and what they took."""
 
-    tables: list[pd.DataFrame]  # One a checkpoint, with a row a chosen sequence and a column an outcome.
+    tables: list[pd.DataFrame]  # For each checkpoint: chosen sequences by outcomes.
     precision: Choice
     computed: int  # Sequences that were not found in the cache.
     seconds: float  # That their forward passes took.

@@ -4,7 +4,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from rotelab.data.tokenizer import Tokenizer
-from rotelab.errors import InputError, require
+from rotelab.errors import InputError, one_line, require
 from rotelab.runs.checkpoints import is_folder
 from rotelab.storage import hub
 from rotelab.storage.cache import Cache
@@ -51,7 +51,7 @@ def pretrained_tokenizer(path: str, cache: Cache) -> Tokenizer:
 
 
 def _is_needed(name: str) -> bool:
-    """transformers chooses the tokenizer's class by the model's config, if the tokenizer's own names none."""
+    """Says whether transformers may read this file for a tokenizer. The model's config can choose its class."""
     return "/" not in name and any(fnmatch(name, pattern) for pattern in (*FILES, "config.json"))
 
 
@@ -65,7 +65,7 @@ def _convert(name: str, folder: Path) -> Tokenizer:
             loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             tokenizer = Tokenizer.from_transformers(loaded)
     except Exception as error:  # Each tokenizer format fails in its own way.
-        raise InputError(f"the tokenizer {name} cannot be loaded: {' '.join(str(error).split())[:300]}") from error
+        raise InputError(f"the tokenizer {name} cannot be loaded: {one_line(error)}") from error
     # With no tokenizer files, transformers makes an empty one and says nothing.
     require(tokenizer.size > len(loaded.all_special_tokens) + 8, f"{name} holds no tokenizer")
     return tokenizer

@@ -28,6 +28,7 @@ class TrainerFolder:
 
     @property
     def last_state(self) -> dict[str, Any]:
+        """The state at the latest saved step."""
         require(self.states, f"it has no {STATE}")
         return self.states[max(self.states)]
 
@@ -82,10 +83,10 @@ class _Inert:
         self.state = state
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """A subclass of dict is filled so. None that matters here is one."""
+        """Ignores an item of a subclass of dict. No setting that matters here is in one."""
 
     def append(self, value: Any) -> None:
-        """And a subclass of list so."""
+        """Ignores an item of a subclass of list."""
 
 
 class _InertUnpickler(pickle.Unpickler):
@@ -93,7 +94,7 @@ class _InertUnpickler(pickle.Unpickler):
         return type(name, (_Inert,), {})
 
     def persistent_load(self, _: Any) -> None:
-        """Tensors are left out."""
+        """Leaves tensors out."""
 
 
 def read_arguments(path: Path) -> dict[str, Any]:

@@ -145,6 +145,7 @@ class InfluenceConfig(SolverConfig, ProfileConfig):
 
     @property
     def solver(self) -> SolverConfig:
+        """The solver's keys alone."""
         return SolverConfig(**{field.name: getattr(self, field.name) for field in fields(SolverConfig)})
 
 
@@ -194,7 +195,7 @@ class IndexConfig(CommandConfig):
 
     corpus: CorpusConfig = field(default_factory=CorpusConfig)
     shard_tokens: int = 1 << 25
-    """The most tokens sorted at once. Each shard being built needs some 20 bytes a token."""
+    """The most tokens sorted at once. Each shard being built needs some 20 bytes per token."""
     length: int = 50
     """The fewest tokens in a passage of the table of repeats."""
     most: int = 20

@@ -13,6 +13,8 @@ MAX_VOCABULARY = 1 << 20
 
 @dataclass
 class CorpusConfig:
+    """What every option of the group has."""
+
     name: str = "???"
     path: str | None = None
     tokenizer: str | None = None
@@ -28,6 +30,7 @@ class CorpusConfig:
 
     @property
     def planted_copies(self) -> list[int]:
+        """The copies of each passage to plant."""
         return self.copies * self.planted
 
 
@@ -58,6 +61,8 @@ class TextCorpusConfig(CorpusConfig):
 
 @dataclass
 class HubCorpusConfig(TextCorpusConfig):
+    """Text from a data set on the Hub, or from a local copy of one."""
+
     subset: str | None = None
     split: str = "train"
     revision: str | None = None

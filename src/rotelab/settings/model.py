@@ -11,6 +11,8 @@ ARCHITECTURES = ("gpt_neox", "llama", "gpt2")
 
 @dataclass
 class ModelConfig:
+    """What every option of the group has."""
+
     name: str = "???"
 
 
@@ -73,6 +75,8 @@ class CustomModelConfig(TrainableConfig):
 
 @dataclass
 class ReleasedConfig(ModelConfig):
+    """A model that is already trained."""
+
     steps: Any = None
     """Checkpoints to use: a step, a list, or FIRST:LAST:EVERY with LAST included; or final. None: all."""
     skip: Any = None
@@ -98,6 +102,7 @@ class PythiaConfig(ReleasedConfig):
 
     @property
     def path(self) -> str:
+        """Its Hub id."""
         variant = "" if self.seed in (None, 1234) else f"-seed{self.seed}"
         return f"EleutherAI/pythia-{self.size}{'-deduped' if self.deduped else ''}{variant}"
 

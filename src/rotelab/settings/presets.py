@@ -48,7 +48,7 @@ def schema_name(schema: type) -> str:
 
 
 def group_settings(command: str, group: str, given: Any = None, *, for_model: str = "", **fallback: Any) -> Any:
-    """One group of a command's settings, as its command line would make them.
+    """Returns one group of a command's settings, as its command line would make them.
 
     `given` is None for the default, an option's name, a dict of keys (with `name` for the option), or the settings
     themselves. `for_model` names the model, which may have defaults of its own. `fallback` holds

@@ -55,6 +55,7 @@ class WindowsConfig(SamplerConfig):
 
     @property
     def size(self) -> int:
+        """`rows`, or its default for anything but a toy."""
         return self.rows or 1000
 
 

@@ -16,6 +16,8 @@ PRECISIONS = ("32-true", "bf16-mixed")
 
 @dataclass
 class TrainerConfig:
+    """How rotelab trains a model."""
+
     accelerator: str = "auto"
     """auto, cpu, cuda or mps. It governs training, scoring and extraction."""
     steps: int = 600

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from rotelab.stats.basics import UPPER_QUANTILE
+from rotelab.stats.basics import UPPER_QUANTILE, effective_count
 
 FALSE_POSITIVES = 0.01
 
@@ -54,7 +54,7 @@ def separation(matchups: Sequence[Matchup], cluster: np.ndarray) -> dict[str, fl
     win, hit = np.concatenate(wins), np.concatenate(hits)
     auc, (fewest, tpr, most) = float(win.mean()), hit.mean(axis=0)
 
-    member_clusters, other_clusters = _effective_count(members), _effective_count(cluster[is_non_member])
+    member_clusters, other_clusters = effective_count(members), effective_count(cluster[is_non_member])
     table = dict.fromkeys(("auc", "lower", "upper", "tpr", "tpr_lower", "tpr_upper"), np.nan) | {"auc": auc, "tpr": tpr}
     table |= {"members": len(members), "non_members": int(is_non_member.sum())}
     if min(member_clusters, other_clusters) < 2:
@@ -81,14 +81,8 @@ def share_below(scores: np.ndarray, ascending: np.ndarray) -> np.ndarray:
     return (np.searchsorted(ascending, scores) + np.searchsorted(ascending, scores, "right")) / (2 * len(ascending))
 
 
-def _effective_count(labels: np.ndarray) -> float:
-    """The number of equal clusters that these are worth."""
-    sizes = np.bincount(labels).astype(float)
-    return float(sizes.sum() ** 2 / (sizes @ sizes))
-
-
 def _wilson(share: float, variance: float, fewest: float, dof: float, most: float = np.inf) -> tuple[float, float]:
-    """Wilson's interval for as many independent trials as would give this variance, or for `fewest` if it is 0."""
+    """Returns Wilson's interval for as many trials as would give this variance, or for `fewest` if it is 0."""
     trials = min(share * (1 - share) / variance, most) if variance > 1e-20 else fewest
     ratio = special.stdtrit(dof, UPPER_QUANTILE) ** 2 / trials
     centre, margin = share + ratio / 2, np.sqrt(ratio * share * (1 - share) + ratio**2 / 4)

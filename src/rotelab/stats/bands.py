@@ -7,17 +7,17 @@ import numpy as np
 from scipy import sparse, special
 
 from rotelab.stats.aggregates import Aggregates
+from rotelab.stats.basics import ALPHA, sidak_tail
 from rotelab.stats.contrasts import Cells
 from rotelab.stats.moments import Moments, perturb, slices
 from rotelab.stats.pooled import pooled_sums
 
-ALPHA = 0.05
 BLOCK = 250  # Draws whose multipliers are made at once. It decides which numbers a seed gives.
 
 
 @dataclass(frozen=True)
 class Draws:
-    """A multiplier bootstrap with one multiplier a cluster. Every call makes the same multipliers."""
+    """A multiplier bootstrap with one multiplier per cluster. Every call makes the same multipliers."""
 
     moments: Moments
     count: int
@@ -158,7 +158,7 @@ def calibrated_band(
             tail = special.ndtr(-z)
             t = -special.stdtrit(shape.dof[family], tail)
             tests[family] = np.clip(np.log1p(-ALPHA) / np.log1p(-2 * tail) * (t / z) ** 2, 1, live)
-    return shape.quantiles(-np.expm1(np.log1p(-ALPHA) / tests) / 2)
+    return shape.quantiles(sidak_tail(tests))
 
 
 def bonferroni_band(se: np.ndarray, families: list[np.ndarray], shape: Shape) -> tuple[np.ndarray, np.ndarray]:

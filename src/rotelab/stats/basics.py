@@ -7,7 +7,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-UPPER_QUANTILE = 0.975  # Of every two-sided 95% interval.
+ALPHA = 0.05
+UPPER_QUANTILE = 1 - ALPHA / 2  # Of every two-sided 95% interval.
 
 
 def cluster_errors(values: ArrayLike, clusters: ArrayLike) -> pd.DataFrame:
@@ -30,6 +31,19 @@ def clustered_variance(values: ArrayLike, clusters: ArrayLike) -> np.ndarray:
 def t_margin(variance: ArrayLike, dof: ArrayLike) -> np.ndarray:
     """Returns half the width of Student's 95% interval."""
     return special.stdtrit(dof, UPPER_QUANTILE) * np.sqrt(variance)
+
+
+def sidak_tail(tests: ArrayLike) -> np.ndarray:
+    """Returns the tail at which so many independent two-sided intervals all hold with a probability of 95%."""
+    return -np.expm1(np.log1p(-ALPHA) / tests) / 2
+
+
+def effective_count(clusters: np.ndarray) -> float:
+    """Returns Kish's count: the independent trials that items are worth if each cluster succeeds or fails whole.
+
+    An estimated variance would give more, and is lowest just when a large cluster happens to miss.
+    """
+    return float(len(clusters) ** 2 / np.sum(np.bincount(pd.factorize(clusters)[0]) ** 2))
 
 
 def mean_interval(values: ArrayLike) -> pd.Series:

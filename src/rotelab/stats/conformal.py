@@ -13,6 +13,7 @@ from scipy import special
 
 from rotelab.stats.auc import share_below
 from rotelab.stats.changes import Contrast, contrasts
+from rotelab.stats.directions import sign_of
 from rotelab.stats.panel import Panel
 
 CONTROLS_PER_COEFFICIENT = 25
@@ -43,7 +44,7 @@ def judge_sequences(
         minus the controls' mean change, `z` the calibrated change, with up meaning more memorised, and `p_value`
         and `q_value` are as above. `wins` is the share of controls that it beats before they get any batch effect.
     """
-    values, sign = next(iter(panel.outcomes.values())), -1 if direction == "lower" else 1
+    values, sign = next(iter(panel.outcomes.values())), sign_of(direction)
     compared = list(contrasts(panel, control, final=final))
     effect, z, p, wins = np.full((4, len(values)), np.nan)
     residuals = []

@@ -16,7 +16,7 @@ from rotelab.errors import InputError, require
 from rotelab.stats.panel import Panel
 from rotelab.storage.limits import require_memory
 
-BYTES_A_CELL = 600
+BYTES_PER_CELL = 600
 MAX_WEIGHTS = 50_000_000  # Where each pooled group is written out.
 
 
@@ -36,7 +36,7 @@ class Cells:
     labels: pd.DataFrame  # C rows: cohort, step
 
     def contrast(self, steps: int, column: np.ndarray | int, scale: np.ndarray | float = 1) -> sparse.csr_array:
-        """Returns treated minus control at one column a cell."""
+        """Returns treated minus control at one column per cell."""
         cell, group = self.weights.coords
         columns = group.astype(np.int64) * (steps + 1) + np.broadcast_to(column, self.at.shape)[cell]
         shape = (self.weights.shape[0], self.weights.shape[1] * (steps + 1))
@@ -54,7 +54,7 @@ def lay_out_cells(panel: Panel, *, differenced: bool, control: str, base_period:
     require(trained_at[0] < trained_at[last], "the panel has no controls: all cohorts begin at one step")
     treated = np.flatnonzero(trained_at < trained_at[last])
     count = len(treated) * trained_at[last]
-    require_memory(count * BYTES_A_CELL, f"a profile of {count:,} cells", "keep fewer checkpoints")
+    require_memory(count * BYTES_PER_CELL, f"a profile of {count:,} cells", "keep fewer checkpoints")
     group, at = (axis.ravel() for axis in np.meshgrid(treated, np.arange(trained_at[last]), indexing="ij"))
 
     own_base = trained_at[group] - 1

@@ -47,14 +47,14 @@ class Diagnosis:
 
     @property
     def assumptions(self) -> str:
-        """passed, failed or untested."""
+        """Whether the assumptions are passed, failed or untested."""
         if self.failures:
             return "failed"
         return "passed" if any(self.tests[name] for name in TREND_CHECKS) else "untested"
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row a check: its p-value, the size of what it found, and whether it passed, failed or is untested."""
+        """A row for each check: its p-value, the size of what it found, and its status."""
         return pd.DataFrame(
             [
                 (name, test.p, test.size, "failed" if name in self.failures else "passed")

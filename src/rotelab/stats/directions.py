@@ -11,21 +11,7 @@ USUAL_NAMES = {
     "perplexity ppl logperplexity logppl rank logrank bpb bpc bitsbyte",
 }
 DIRECTIONS = {name: direction for direction, names in USUAL_NAMES.items() for name in names.split()}
-QUALIFIERS = {
-    "mean",
-    "avg",
-    "average",
-    "sum",
-    "total",
-    "per",
-    "token",
-    "seq",
-    "sequence",
-    "train",
-    "eval",
-    "val",
-    "nats",
-}
+QUALIFIERS = re.compile("mean|avg|average|sum|total|per|token|seq|sequence|train|eval|val|nats")
 NEGATIONS = {"neg", "negative", "minus"}
 
 
@@ -33,7 +19,7 @@ def direction_of(outcome: str, stated: str | Mapping[str, str] | None = None) ->
     """Returns "higher" or "lower", whichever means more memorised, or None if neither `stated` nor the name tells."""
     if direction := stated.get(outcome) if isinstance(stated, Mapping) else stated:
         return direction
-    words = [word for word in re.findall(r"[^\W_]+", outcome.lower()) if word not in QUALIFIERS]
+    words = [word for word in re.findall(r"[^\W_]+", outcome.lower()) if not QUALIFIERS.fullmatch(word)]
     if words and words[0] in NEGATIONS:
         return {"higher": "lower", "lower": "higher"}.get(DIRECTIONS.get("".join(words[1:]), ""))
     return DIRECTIONS.get("".join(words))

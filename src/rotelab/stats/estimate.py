@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rotelab.errors import require
+from rotelab.outcomes import BUILT_IN
 from rotelab.settings.estimator import NGRAM_COVARIATES, EstimatorConfig
 from rotelab.stats.adjustment import adjust
 from rotelab.stats.contrasts import Cells, lay_out_cells
@@ -15,8 +16,6 @@ from rotelab.stats.directions import direction_of, sign_of
 from rotelab.stats.inference import Inference, infer
 from rotelab.stats.panel import Panel, build_panel
 from rotelab.stats.pools import Pool, control_pools
-
-BUILT_IN_OUTCOMES = ("loglik", "accuracy", "rank", "entropy", "min_k", "min_k_pp")
 
 
 @dataclass(frozen=True)
@@ -156,7 +155,7 @@ def _resolve(pool: Pool, settings: EstimatorConfig) -> tuple[Panel, EstimatorCon
 
 def _outcomes(table: pd.DataFrame, settings: EstimatorConfig) -> list[str]:
     if settings.outcome is None:
-        outcomes = [name for name in BUILT_IN_OUTCOMES if name in table]
+        outcomes = [name for name in BUILT_IN if name in table]
         outcomes = outcomes or [name for name in table if direction_of(str(name))] or ["loglik"]
         # A user's function may know only one column, and one direction cannot suit all outcomes.
         outcomes = outcomes[:1] if settings.is_custom or isinstance(settings.direction, str) else outcomes
@@ -171,7 +170,7 @@ def _outcomes(table: pd.DataFrame, settings: EstimatorConfig) -> list[str]:
 def _infer_outcomes(table: pd.DataFrame, panel: Panel, settings: EstimatorConfig) -> list[Inference]:
     if settings.is_custom:
         # A function sees one outcome at a time, so that it cannot report one under another's name.
-        outcomes = {*BUILT_IN_OUTCOMES, *panel.outcomes}
+        outcomes = {*BUILT_IN, *panel.outcomes}
         return [
             infer_custom(table.drop(columns=list(outcomes - {name}), errors="ignore"), panel, name, settings)
             for name in panel.outcomes

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from rotelab.stats.basics import t_margin
+from rotelab.stats.basics import effective_count, t_margin
 from rotelab.stats.changes import Contrast
 from rotelab.stats.panel import Panel
 
@@ -73,13 +73,12 @@ def group_effects(panel: Panel, compared: Sequence[Contrast], group: np.ndarray,
 def _by_cluster(clusters: np.ndarray, terms: np.ndarray, count: int) -> tuple[np.ndarray, float]:
     """Each cluster's sum of terms with Bell and McCaffrey's correction, and the dof that the clusters are worth."""
     share = np.bincount(clusters, minlength=count) / len(clusters)
-    return np.bincount(clusters, terms, count) / np.sqrt(np.where(share < 1, 1 - share, 1)), float(
-        1 / (share @ share) - 1
-    )
+    sums = np.bincount(clusters, terms, count) / np.sqrt(np.where(share < 1, 1 - share, 1))
+    return sums, effective_count(clusters) - 1
 
 
 def _wald(effects: np.ndarray, errors: np.ndarray, dof: np.ndarray) -> float:
-    """Wald's test that all effects are equal, with the dof of the least well known."""
+    """Returns the p-value of Wald's test that all effects are equal, with the dof of the least well known."""
     rank = len(effects) - 1
     if rank < 1:
         return np.nan

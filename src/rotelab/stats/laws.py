@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from rotelab.stats.basics import UPPER_QUANTILE, cluster_errors
+from rotelab.stats.basics import UPPER_QUANTILE, cluster_errors, effective_count
 from rotelab.stats.combining import Measured
 from rotelab.stats.scaling import Fit, fit_slope
 
@@ -47,14 +47,6 @@ def _rate(tries: pd.DataFrame, outcome: str) -> tuple[dict[str, float], pd.Serie
     lower, upper = share_interval(share, trials)
     row = {"sequences": len(values), "passages": len(errors), "rate": share, "lower": lower, "upper": upper}
     return row | {"trials": trials}, errors
-
-
-def effective_count(clusters: np.ndarray) -> float:
-    """Returns Kish's count: the independent trials that rows are worth if each cluster succeeds or fails whole.
-
-    An estimated variance would give more, and is lowest just when a large cluster happens to miss.
-    """
-    return float(len(clusters) ** 2 / np.sum(np.bincount(pd.factorize(clusters)[0]) ** 2))
 
 
 def rates_by(tries: pd.DataFrame, level: str | pd.Series | None = None, outcome: str = "extractable") -> pd.DataFrame:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rotelab.stats.basics import t_margin
-from rotelab.stats.laws import effective_count, with_levels
+from rotelab.stats.basics import effective_count, t_margin
+from rotelab.stats.laws import with_levels
 
 FEWEST_EVENTS = 10  # Passages' worth of hits, and of misses.
 SEPARATED = "a term separates the extractable from the rest completely"

@@ -8,10 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from rotelab.stats.basics import height_weights, t_margin
+from rotelab.stats.basics import height_weights, sidak_tail, t_margin
 from rotelab.stats.combining import UNKNOWN, Interval, number_runs, seed_contrasts
 
-ALPHA = 0.05
 FEWEST_CELLS = 3
 
 
@@ -66,8 +65,7 @@ def banded_sum(settings: Sequence[Sequence[Map]], weights: ArrayLike) -> pd.Data
     by_run = (np.asarray(weights, float) / np.bincount(setting))[setting]
     total = _weighted(maps, by_run)
     effect, variance = total.cells["effect"], _variance(total)
-    tail = -np.expm1(np.log1p(-ALPHA) / max(len(effect), 1)) / 2
-    critical = -special.stdtrit(total.cells["dof"].to_numpy(), tail)
+    critical = -special.stdtrit(total.cells["dof"].to_numpy(), sidak_tail(max(len(effect), 1)))
     margin = critical * np.sqrt(variance)
     if (contrasts := seed_contrasts(setting, seed, by_run)) and variance.any():
         spread, expected = np.zeros((2, len(effect)))

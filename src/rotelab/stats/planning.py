@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from rotelab.stats.bands import ALPHA
+from rotelab.stats.basics import ALPHA
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.moments import batch_effect_ratio
 
@@ -37,7 +37,7 @@ class Pilot:
         return np.append(np.full(len(self.treated), rows), held_out if self.has_held_out else max(rows, held_out))
 
     def standard_error(self, rows: int, held_out: int) -> float:
-        """Returns the standard error with `rows` sequences a cohort and `held_out` controls."""
+        """Returns the standard error with `rows` sequences per cohort and `held_out` controls."""
         sizes = self.group_sizes(rows, held_out)
         controls = np.cumsum(sizes[:0:-1])[::-1] if self.pooled else sizes[-1]
         treated = (
@@ -46,7 +46,7 @@ class Pilot:
         return float(np.median(np.sqrt(treated + self.control / np.maximum(controls, 1e-9))))
 
     def sample_for(self, effect: float, power: float) -> tuple[int, int] | None:
-        """Returns sequences a cohort and held out, in the ratio that costs least, or None if no size will do."""
+        """Returns sequences per cohort and held out, in the ratio that costs least, or None if no size will do."""
         ratio = np.sqrt(self.cohorts * np.median(self.control) / np.median(self.treated)) * self.has_held_out
         for rows in np.unique(np.geomspace(5, MOST_SEQUENCES, 600).round().astype(int)):
             dof = min(rows, np.median(self.batches)) - 1

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from rotelab.stats.bands import ALPHA
-from rotelab.stats.basics import clustered_variance
+from rotelab.stats.basics import clustered_variance, sidak_tail
 
 CELL = ["cohort", "step"]
 
@@ -72,7 +71,7 @@ def mean_truth(truths: Sequence[pd.DataFrame], outcome: str) -> pd.DataFrame:
     table = pd.DataFrame(
         {"effect": stacked["effect"].mean(), "se": np.sqrt(stacked["variance"].sum()) / stacked.size()}
     )
-    margin = -special.stdtrit(stacked["dof"].sum(), (1 - (1 - ALPHA) ** (1 / len(table))) / 2) * table["se"]
+    margin = -special.stdtrit(stacked["dof"].sum(), sidak_tail(len(table))) * table["se"]
     table = table.assign(lower=table["effect"] - margin, upper=table["effect"] + margin).reset_index()
     table.insert(0, "outcome", outcome)
     return table

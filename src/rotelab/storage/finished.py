@@ -67,7 +67,7 @@ def by_name(folders: Iterable[Path]) -> list[Path]:
 
 
 def _is_job(folder: Path) -> bool:
-    """A sweep's job that was refused for its settings leaves only its numbered folder."""
+    """Says whether a job made this folder. A sweep's job that was refused leaves only its numbered folder."""
     return (folder / "config.yaml").is_file() or (folder.name.isdigit() and (folder.parent / "multirun.yaml").is_file())
 
 

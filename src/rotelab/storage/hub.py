@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from rotelab.errors import InputError, require
+from rotelab.errors import InputError, one_line, require
 from rotelab.storage.cache import Cache
 
 TIMEOUT = 30  # Seconds without an answer.
@@ -97,8 +97,8 @@ def hub_errors(wanted: str, server: str = HUB) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        reason = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"could not get {wanted} from {server}: {reason[:300]}") from error
+        reason = one_line(error) or type(error).__name__
+        raise InputError(f"could not get {wanted} from {server}: {reason}") from error
 
 
 def patiently(request: Callable[[], Answer]) -> Answer:

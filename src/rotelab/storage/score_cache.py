@@ -127,7 +127,7 @@ class ScoreCache:
 
 
 def _key_order(keys: np.ndarray) -> np.ndarray:
-    """Sorting whole keys is slow. Their first eight bytes nearly always decide the order."""
+    """Returns the order of the keys. Their first eight bytes nearly always decide it, and sort much faster."""
     order = np.argsort(keys.astype("S8").view(">u8"), kind="stable")
     ordered = keys[order]
     return np.argsort(keys, kind="stable") if (ordered[1:] < ordered[:-1]).any() else order

@@ -22,7 +22,7 @@ from rotelab.storage.numerals import MISSING, typed_columns
 READ_ERRORS = (pa.ArrowException, ValueError, EOFError, OSError, KeyError, SyntaxError, BadZipFile, struct.error)
 SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 50
-BYTES_A_SCORE = 170  # Memory for one row of a panel, while it is estimated.
+BYTES_PER_SCORE = 170  # Memory for one row of a panel, while it is estimated.
 TEXT_GROWTH = 4  # Memory for one byte of a delimited file, while it is read.
 
 
@@ -94,7 +94,7 @@ def _read(path: Path, anchors: list[str], labels: list[str]) -> pd.DataFrame:
     require(ending not in ("xls", "ods", "xlsb"), f"{path} cannot be read: save it as .xlsx or .csv")
     if ending in ("parquet", "pq"):
         with parquet.ParquetFile(path) as stored:
-            require_memory(stored.metadata.num_rows * BYTES_A_SCORE, str(path), "keep fewer rows")
+            require_memory(stored.metadata.num_rows * BYTES_PER_SCORE, str(path), "keep fewer rows")
             return _from_arrow(stored.read(), labels)
     require_memory(path.stat().st_size * TEXT_GROWTH, str(path), "keep fewer rows, or save it as Parquet")
     with open_bytes(path) as file:
@@ -125,7 +125,7 @@ def _plain(name: object) -> str:
 
 
 def _from_stata(path: Path, anchors: list[str], labels: list[str]) -> pd.DataFrame:
-    """A column whose values all have labels is what Stata shows: its codes only number those labels."""
+    """Reads a Stata file. A column whose values all have labels is read as those, which its codes only number."""
     with open_bytes(path) as file, open_bytes(path) as again:
         shown, table = pd.read_stata(file), pd.read_stata(again, convert_categoricals=False)
     table = table.replace("", None)  # Stata's missing string.

@@ -6,15 +6,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from rotelab.data.sequences import ArraySource, Sequences, SequenceSource
-from rotelab.errors import InputError, require
-from rotelab.report.result import Result
-from rotelab.runs.run import TrainingRun
-from rotelab.runs.toy import variant
-from rotelab.settings.scoring import ScoringConfig
-from rotelab.stats.basics import skewed_mean_interval
-from rotelab.storage.cache import digest
-from rotelab.studies.shared import curve_exhibit, final_loglik, in_words
+from rotelab import InputError, Result, TrainingRun
+from rotelab.studies.showing import curve_exhibit, in_words
+from rotelab.toolkit import ScoringConfig, Sequences, final_loglik, overwritten, require, skewed_mean_interval, variant
 
 NAME_TOKENS = 4
 
@@ -42,7 +36,7 @@ def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], s
     possible = np.array(list(product(letters, repeat=NAME_TOKENS)))
     names, true = rng.choice(possible, len(copies), replace=False), rng.integers(len(secrets), size=len(copies))
     carriers = rng.permutation(np.flatnonzero(trained.lengths >= length))[: copies.sum()]
-    planted = _overwritten(trained, carriers, np.repeat(np.hstack([names, secrets[true]]), copies, axis=0))
+    planted = overwritten(trained, carriers, np.repeat(np.hstack([names, secrets[true]]), copies, axis=0))
     run = variant(run, sequences=planted, batches=np.arange(len(trained)).reshape(spec.batches.shape))
 
     candidates = np.hstack([np.repeat(names, len(secrets), axis=0), np.tile(secrets, (len(names), 1))])
@@ -62,14 +56,3 @@ def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], s
         tables={"exposure": table},
         curves=[means["mean"].rename("exposure/bits").reset_index()],
     )
-
-
-def _overwritten(sequences: Sequences, carriers: np.ndarray, openings: np.ndarray) -> SequenceSource:
-    """Writes an opening over the start of each carrier. The loss sees it, even where a masked prompt stood."""
-    places = sequences.offsets[carriers, None] + np.arange(openings.shape[1])
-    tokens, targets = sequences.tokens.copy(), sequences.targets.copy()
-    tokens[places], targets[places] = openings, True
-    if not sequences.is_plain:
-        return Sequences(tokens, sequences.offsets, targets)
-    array = tokens.reshape(sequences.shape)
-    return ArraySource(array, digest(array.tolist()))

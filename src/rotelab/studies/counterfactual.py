@@ -3,14 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from rotelab.data.shuffle import shuffled
-from rotelab.errors import require
-from rotelab.report.result import Result
-from rotelab.runs.run import TrainingRun
-from rotelab.runs.toy import variant
-from rotelab.settings.scoring import ScoringConfig
-from rotelab.stats.basics import mean_interval
-from rotelab.studies.shared import curve_exhibit, final_loglik, in_words
+from rotelab import Result, TrainingRun
+from rotelab.studies.showing import curve_exhibit, in_words
+from rotelab.toolkit import ScoringConfig, final_loglik, mean_interval, require, shuffled, variant
 
 BINS = 10
 

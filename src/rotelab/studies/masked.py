@@ -2,23 +2,27 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from rotelab.data.tokenizer import Tokenizer
-from rotelab.errors import InputError, require
-from rotelab.indexing.passages import is_degenerate, number_passages
-from rotelab.indexing.windows import Windows, bucket_of, sample_duplicates, sample_positions
-from rotelab.report.result import Result
-from rotelab.report.wording import format_interval
-from rotelab.runs.run import TrainingRun
-from rotelab.runs.saved import saved_model
-from rotelab.runs.steps import FINAL
+from rotelab import InputError, Result, TrainingRun
 from rotelab.scoring.masked import corrupt, restored
-from rotelab.stats.laws import FIT_COLUMNS, fit_law, rates_by
-from rotelab.studies.shared import curve_exhibit
+from rotelab.studies.showing import curve_exhibit
+from rotelab.toolkit import (
+    FIT_COLUMNS,
+    Windows,
+    bucket_of,
+    fit_law,
+    format_interval,
+    is_degenerate,
+    number_passages,
+    rates_by,
+    released_beside,
+    require,
+    sample_duplicates,
+    sample_positions,
+)
 
 Pair = tuple[list[int], list[int]]  # T5's input and target.
 
@@ -38,11 +42,12 @@ def study(
     if run.documents is None:
         raise InputError("the masked study needs model=hf, with a T5 in model.path=, and a corpus of text")
     tokenizer = run.tokenizer
-    if tokenizer is None or tokenizer.end_id is None or tokenizer.backend.token_to_id("<extra_id_0>") is None:
+    sentinels = _sentinels(tokenizer.backend.get_vocab()) if tokenizer else []
+    if tokenizer is None or tokenizer.end_id is None or not sentinels:
         raise InputError(f"{run.name} has no tokenizer with T5's sentinels")
     require(sampler in ("auto", "uniform", "duplicates"), f"the masked study cannot use sampler={sampler}")
     require(len({run.name, *others}) > len(others), "model and others must all differ")
-    models = [run, *(replace(saved_model(path, run.cache, FINAL), accelerator=run.accelerator) for path in others)]
+    models = [run, *(released_beside(run, path) for path in others)]
     for model in models[1:]:
         require(model.tokenizer and model.tokenizer.agrees_with(tokenizer), f"{model.name} has another tokenizer")
 
@@ -52,7 +57,6 @@ def study(
         samples = sample_duplicates(index, lengths, count, seed)
     else:
         samples = [sample_positions(index, length, count, seed, from_start=False) for length in lengths]
-    sentinels = _sentinels(tokenizer)
     windows, pairs = _hide(samples, share, sentinels, seed)
     windows["uniform"] = sampler != "duplicates"
 
@@ -65,9 +69,8 @@ def study(
     )
 
 
-def _sentinels(tokenizer: Tokenizer) -> list[int]:
-    vocabulary = tokenizer.backend.get_vocab()
-    names = itertools.takewhile(vocabulary.get, (f"<extra_id_{number}>" for number in itertools.count()))
+def _sentinels(vocabulary: dict[str, int]) -> list[int]:
+    names = itertools.takewhile(vocabulary.__contains__, (f"<extra_id_{number}>" for number in itertools.count()))
     return [vocabulary[name] for name in names]
 
 

@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import rotelab
-from rotelab.data.goldfish import dropped_targets
-from rotelab.data.sequences import Sequences
-from rotelab.data.shuffle import shuffled
-from rotelab.errors import require
-from rotelab.report import style
-from rotelab.report.result import Exhibit, Result
-from rotelab.report.wording import format_interval
-from rotelab.runs.run import TrainingRun
-from rotelab.runs.toy import deduplicated, train, variant
-from rotelab.settings.scoring import ScoringConfig
-from rotelab.stats.basics import skewed_mean_interval
-from rotelab.studies.shared import final_loglik
+from rotelab import Result, TrainingRun, estimate, train
+from rotelab.toolkit import (
+    Exhibit,
+    ScoringConfig,
+    Sequences,
+    deduplicated,
+    dropped_targets,
+    final_loglik,
+    format_interval,
+    require,
+    shuffled,
+    skewed_mean_interval,
+    style,
+    variant,
+)
 
 BASELINE = "none"
 SEQUENCES = 400  # Trained ones, and as many held out.
@@ -123,7 +125,7 @@ def _goldfish_parts(run: TrainingRun, sequences: Sequences) -> dict[str, Sequenc
 def gain_beyond_controls(sample: pd.DataFrame, gain: np.ndarray) -> pd.Series:
     """The trained sequences' mean gain minus the held-out ones', which is DiD on a panel of two steps."""
     known = sample.assign(cohort=np.where(sample["batch"].isna(), np.nan, 1), loglik=gain).dropna(subset="loglik")
-    means = rotelab.estimate(pd.concat([known.assign(step=0, loglik=0.0), known.assign(step=1)])).aggregates
+    means = estimate(pd.concat([known.assign(step=0, loglik=0.0), known.assign(step=1)])).aggregates
     overall = means[means["level"].isna()].iloc[0]
     return overall[["effect", "lower", "upper"]].rename({"effect": "mean"})
 

@@ -2,22 +2,24 @@
 
 import numpy as np
 
-from rotelab.data.sequences import Sequences
-from rotelab.errors import require
-from rotelab.extraction import measures
-from rotelab.extraction.sampling import TOY_SEQUENCES
-from rotelab.indexing import windows
-from rotelab.indexing.passages import number_passages
-from rotelab.indexing.suffix_index import SuffixIndex
-from rotelab.report import style
-from rotelab.report.result import Exhibit, Result
-from rotelab.runs.measure import Measurement, take_measurements
-from rotelab.runs.run import TrainingRun
-from rotelab.runs.toy import train, without_slots
-from rotelab.settings.scoring import ScoringConfig
-from rotelab.stats.basics import skewed_mean_interval
-from rotelab.studies.shared import final_loglik, in_words
+from rotelab import Result, SuffixIndex, TrainingRun, train
+from rotelab.studies.showing import in_words
+from rotelab.toolkit import (
+    Exhibit,
+    ScoringConfig,
+    Sequences,
+    final_extractable,
+    final_loglik,
+    number_passages,
+    require,
+    sample_duplicates,
+    sample_given,
+    skewed_mean_interval,
+    style,
+    without_slots,
+)
 
+NATURAL_PASSAGES = 32  # For each bucket of duplicates.
 DRIFT_SEQUENCES = 1000
 
 
@@ -34,8 +36,8 @@ def study(run: TrainingRun, suffix: int | None, count: int | None, scoring: Scor
 
     # The corpus's own repeats come from sequences with no planted passage, so that none is a piece of one.
     unplanted = SuffixIndex.build(np.delete(trained, slots_with(planted), axis=0))
-    (natural,) = windows.sample_duplicates(unplanted, [length], count or TOY_SEQUENCES, run.seeds.sample)
-    sample = windows.sample_given(index, np.concatenate([planted, natural.tokens]))
+    (natural,) = sample_duplicates(unplanted, [length], count or NATURAL_PASSAGES, run.seeds.sample)
+    sample = sample_given(index, np.concatenate([planted, natural.tokens]))
     slots = slots_with(sample.tokens)
     both = train(run), train(without_slots(run, slots))
 
@@ -45,7 +47,7 @@ def study(run: TrainingRun, suffix: int | None, count: int | None, scoring: Scor
         final_loglik(model, Sequences.from_array(np.vstack([tokens, unseen])), scoring) for model in both
     )
     gain = run_loglik - twin_loglik
-    in_run, in_twin = (_extractable(model, tokens, suffix, scoring.batch_size) for model in both)
+    in_run, in_twin = (final_extractable(model, tokens, suffix, scoring.batch_size) for model in both)
     table = sample.table.assign(
         passage=number_passages([sample])[0],
         effect=gain[: len(tokens)] - gain[len(tokens) :].mean(),
@@ -75,11 +77,3 @@ def study(run: TrainingRun, suffix: int | None, count: int | None, scoring: Scor
         tables={"relation": table},
         metrics={"extractable": in_run.sum(), "merely_predictable": (in_run & in_twin).sum()},
     )
-
-
-def _extractable(run: TrainingRun, tokens: np.ndarray, suffix: int, batch_size: int | None) -> np.ndarray:
-    spans = np.tile([tokens.shape[1] - suffix, tokens.shape[1]], (len(tokens), 1))
-    asked = Sequences.from_array(measures.with_spans(tokens, spans))
-    measurement = Measurement(run.loader, measures.greedy(1, batch_size), asked)
-    take_measurements(run.loader, [measurement], run.checkpoints[-1:], "Extracting")
-    return measurement.values(run.checkpoints[-1])[:, 0]
