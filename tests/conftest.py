@@ -40,6 +40,10 @@ class Finished:
     def metrics(self):
         return self.summary["metrics"]
 
+    @property
+    def sentences(self):
+        return " ".join([*self.summary["findings"], *self.summary["notes"]])
+
 
 class Lab:
     """Types commands, each into a new folder and all on one cache."""

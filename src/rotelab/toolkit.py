@@ -19,6 +19,7 @@ from rotelab.extraction import measures
 from rotelab.indexing.passages import is_degenerate, number_passages
 from rotelab.indexing.windows import Windows, bucket_of, sample_duplicates, sample_given, sample_positions
 from rotelab.report import style
+from rotelab.report.key_figures import KeyFigure, with_interval
 from rotelab.report.result import Exhibit
 from rotelab.report.wording import format_interval
 from rotelab.runs.measure import Measurement, take_measurements
@@ -34,6 +35,7 @@ from rotelab.storage.cache import digest
 __all__ = [
     "FIT_COLUMNS",
     "Exhibit",
+    "KeyFigure",
     "ScoringConfig",
     "Sequences",
     "Windows",
@@ -58,6 +60,7 @@ __all__ = [
     "skewed_mean_interval",
     "style",
     "variant",
+    "with_interval",
     "without_slots",
 ]
 

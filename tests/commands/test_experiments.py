@@ -73,7 +73,7 @@ def test_a_sweep_under_joblib_is_one_group_and_ends_in_a_law(toy):
     assert fit["lower"] < fit["slope"] == pytest.approx(line[0]) and fit["upper"] > fit["slope"]
 
     two = toy.run("compare", f"runs={sweep.out}/[01]")
-    assert not len(two.table("fits")) and "a fit needs 3 levels" in two.stdout
+    assert not len(two.table("fits")) and "a fit needs 3 levels" in two.sentences
     assert "needs two different runs" in toy.refusal("compare", f"runs={sweep.out}/0")
 
 
@@ -81,7 +81,7 @@ def test_a_sweep_compares_itself_when_asked(toy):
     line = [*toy.settings, *SAMPLE, "experiment=lesci-schedule", "hydra/launcher=basic", "estimator.outcome=loglik"]
     sweep = toy.run("profile", *line)
     assert len(pd.read_parquet(sweep.out / "comparison" / "correlations.parquet")) == 3
-    assert sweep.stdout.count("Report: ") == 3 and "Instantaneous" not in sweep.stdout
+    assert sweep.stdout.count("Report: ") == 3 and "just after a sequence is trained on" not in sweep.stdout
 
 
 def test_extraction_runs_are_compared_and_deduplication_stops_extraction(toy):

@@ -80,7 +80,7 @@ def test_a_first_run_is_quiet_and_opens_no_connection(toy, lab):
         "profile", *toy.settings, *SMALL_SAMPLE, "tracker=offline", "tracker.name=fresh", python=["-c", FRUGAL]
     )
     assert (run.code, run.stderr) == (0, "")
-    assert len(run.stdout.splitlines()) == len(run.summary["findings"]) + len(run.summary["notes"]) + 1
+    assert len(run.stdout.splitlines()) == 6 and run.stdout.startswith("Assumptions")
 
 
 def test_a_bigger_sample_scores_only_its_new_rows(toy, lab):

@@ -135,7 +135,7 @@ def test_the_command_names_files_and_records_and_a_control_may_have_another_toke
     assert documents["document"].tolist() == [f"{texts}/{name}" for name in ("a.jsonl#1", "a.jsonl#3", "b.txt")]
     assert documents["extractable_tokens"].tolist() == [0, len(text) - 1, 39]
     assert (spans["text"].tolist(), spans["control"].tolist()) == ([text[1:], text[1:40]], [True, True])
-    assert "a.jsonl#3" in done.stdout
+    assert "a.jsonl#3" in done.sentences
     assert "&lt;the&gt;" in (done.out / "report.html").read_text()
     assert "question" not in json.dumps(done.summary)
     assert done.summary["quoting"] == ["spans"]

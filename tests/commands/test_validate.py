@@ -7,7 +7,7 @@ SAMPLE = ["sampler.rows=20", "sampler.held_out=60"]
 def test_validate_finds_an_effect_only_after_training_and_its_repeats_can_be_spread(toy):
     part = toy.run("validate", *toy.settings, *SAMPLE, "repeat=1")
     run = toy.run("validate", *toy.settings, *SAMPLE, "repeats=2")
-    assert "equals its run bit for bit" in run.stdout
+    assert "equals its run bit for bit" in run.sentences
     errors = run.table("errors")
     np.testing.assert_array_equal(errors.query("repeat == 1")["effect"], part.table("errors")["effect"])
 

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import pandas as pd
 import pytest
 import yaml
 from mock_wandb import MockWandb
-from support import GOLDEN, wandb_records
+from support import GOLDEN, SMALL_SAMPLE, wandb_records
 
+import rotelab
 from rotelab.cli.arguments import for_hydra
 from rotelab.report.result import Result, load
 from rotelab.storage.cache import read_json, write_json
@@ -107,20 +109,30 @@ def test_losing_the_server_loses_no_result(lab, server):
     assert run.code == 0 and "this job is offline" in run.stderr and len(run.table("profile")) == 36
 
 
-def test_the_workspace_charts_the_keys_that_runs_log(lab, server):
+def test_the_workspace_charts_the_keys_that_runs_log(toy, lab, server):
     lab.run("workspace")
     (view,) = server.views
-    axes = {
-        metric: panel["config"]["xAxis"]
-        for section in view["section"]["panelBankConfig"]["sections"]
-        for panel in section["panels"]
-        for metric in panel["config"].get("metrics", [])
-    }
-    logged = {
-        key: curve["columns"][0] for curve in lab.run("estimate", PANEL).summary["curves"] for key in curve["columns"]
-    }
-    assert {key: axis for key, axis in axes.items() if key.startswith("memorisation")}.items() <= logged.items()
-    assert axes["memorisation/instantaneous"] == "cohort"
+    sections = {section["name"]: section["panels"] for section in view["section"]["panelBankConfig"]["sections"]}
+    profile = toy.run("profile", *toy.settings, *SMALL_SAMPLE, "examples.by=cohort", "tracker=online")
+    other = lab.run("estimate", f"panel={profile.out / 'panel.parquet'}", "estimator=diff")
+    compared = rotelab.compare([profile.out, other.out]).save(lab.folder / "compared")
+    lab.run("sync", f"runs={compared}")
+    history = [row for run in server.runs for row in server.streamed(run, "wandb-history.jsonl")]
+    summaries = {key: value for run in server.runs for key, value in server.summary(run).items()}
+
+    unmeasured = ("min_k", "min_k_pp", "extractable/difference")
+    for name in ("Memorisation", "Examples", "Membership", "Differences", "Training"):
+        for panel in sections[name]:
+            config = panel["config"]
+            tables = re.findall(r"tables/\w+", json.dumps(config))
+            keys = [*config.get("metrics", []), *tables]
+            assert keys or config["mediaKeys"][0].removeprefix("figures/") in ("profile", "difference-map")
+            for key in (key for key in keys if not key.endswith(unmeasured)):
+                if "xAxis" in config:
+                    assert any({key, config["xAxis"]} <= row.keys() for row in history), key
+                else:
+                    assert key in summaries, key
+    assert summaries["tables/top_examples"]["nrows"] == 100 and summaries["tables/differences"]["nrows"] == 3
 
 
 def test_the_sweeps_file_names_real_settings(lab):

@@ -44,14 +44,14 @@ def test_a_loss_is_reported_as_its_log_likelihood_is(tmp_path):
     expected = describe(PANEL)
     for result in results:
         assert result.metrics["instantaneous/lower"] == pytest.approx(expected.metrics["instantaneous/lower"])
-        assert "above zero in 4 of 4" in result.findings[1] and "(fall in" in result.findings[1]
+        assert "above zero in 4 of 4" in result.findings[1] and "is a fall in " in result.findings[1]
         np.testing.assert_allclose(result.cells["effect"], -expected.cells["effect"])
 
 
 def test_an_unknown_direction_makes_no_claim_of_memorisation():
     result = describe(LOSS.rename(columns={"loss": "score"}), outcome="score")
     assert "emoris" not in " ".join(result.findings) and "estimator.direction" in result.notes[0]
-    assert "(change in score)" in result.findings[1] and "below zero in 4" in result.findings[1]
+    assert "is a change in score of -" in result.findings[1] and "below zero in 4" in result.findings[1]
 
 
 def test_a_drift_with_no_effect_leads_with_the_failure(lab):
@@ -67,7 +67,7 @@ def test_rounding_error_is_no_effect():
     parallel = NULL.assign(loglik=0.1 * (NULL["sequence"] % 10) + 0.0003 * NULL["step"])
     result = describe(parallel)
     assert (result.cells[["effect", "se"]] == 0).all(axis=None) and result.assumptions == "untested"
-    assert "averages 0 nats per token (no interval" in result.findings[1] and "above zero" not in result.findings[1]
+    assert "is 0 nats per token (no interval" in result.findings[1] and "above zero" not in result.findings[1]
 
 
 def test_without_held_out_sequences_none_are_spoken_of():
@@ -100,5 +100,5 @@ def test_a_custom_estimator_from_the_command_line(lab, monkeypatch):
     line = ["estimate", f"panel={path}", "estimator=custom"]
     run = lab.run(*line, "estimator._target_=my_estimator.scaled", "+estimator.arguments.factor=3")
     np.testing.assert_allclose(run.table("profile")["effect"], 3 * describe(PANEL).cells["effect"])
-    assert run.summary["provenance"]["estimate"]["method"] == "custom" and "estimator scaled" in run.stdout
+    assert run.summary["provenance"]["estimate"]["method"] == "custom" and "estimator scaled" in run.sentences
     assert "cannot be imported" in lab.refusal(*line, "estimator._target_=my_estimator.misspelt")

@@ -6,7 +6,8 @@ from simulate import null_panel
 import rotelab
 from rotelab.profiling.analysis import analyse_panel
 from rotelab.profiling.validation import score_against_truth
-from rotelab.report.diagnostics import describe_sensitivity, describe_verdict
+from rotelab.report.diagnostics import describe_verdict
+from rotelab.report.sensitivity import describe_sensitivity
 from rotelab.settings.estimator import EstimatorConfig
 from rotelab.stats.checks import leak
 from rotelab.stats.diagnostics import diagnose

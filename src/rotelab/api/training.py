@@ -10,7 +10,7 @@ from rotelab.data.arrays import save_array
 from rotelab.data.examples import to_table
 from rotelab.data.sequences import SequenceSource, blocks_of
 from rotelab.report.result import Result, copy
-from rotelab.report.runs import describe_checkpoints, describe_run
+from rotelab.report.runs import describe_trained
 from rotelab.runs.measure import take_measurements
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.toy import train
@@ -35,7 +35,7 @@ def train_and_keep(run: TrainingRun, on_step: Observer | None = None) -> Result:
         kept.files[layout.ARRAY] = partial(save_array, run.sequences)
     if run.held_out is not None:
         kept.files[layout.HELD_OUT_NUMBERS] = partial(np.save, arr=run.held_out)
-    return describe_run(run) + describe_checkpoints(run.loader.audited()) + kept
+    return describe_trained(run) + kept
 
 
 def _save_table(sequences: SequenceSource, path: Path) -> None:

@@ -63,8 +63,8 @@ def train(config: configs.TrainConfig, job: "Job") -> "Result":
     from rotelab.api.training import train_and_keep
 
     run = _run(config, job, ordered=True)
-    kept = rotelab.Result(findings=[f"{len(run.steps)} checkpoints are in {job.folder / 'checkpoints'}."])
-    return train_and_keep(run, job.tracking.log_update) + kept
+    kept = f"{len(run.steps)} checkpoints are in {job.folder / 'checkpoints'}."
+    return train_and_keep(run, job.tracking.log_update) + rotelab.Result(findings=[kept], verdict=[kept])
 
 
 def score(config: configs.ScoreConfig, job: "Job") -> "Result":

@@ -75,6 +75,7 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
     if sweep and was_finished(folder, resolved):
         return say(f"{folder} was finished before.")
 
+    from rotelab.report.outline import terminal_lines, warning_lines
     from rotelab.report.relay import job_tracking
     from rotelab.report.saving import write_results
 
@@ -87,7 +88,7 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
         result.provenance |= inputs
         write_results(result, claimed, may_fork=True)
         # A sweep that compares its jobs leads with that comparison, and each job's findings are in its report.
-        lines = [] if sweep and config.then_compare else [*result.findings, *(f"Note: {note}" for note in result.notes)]
+        lines = warning_lines(result) if sweep and config.then_compare else terminal_lines(result)
         # In one write, so that `| head` cannot close the pipe before W&B has the results.
         say(*lines, f"Report: {folder.resolve()}/report.html")
         return tracked.log_folder(folder, result.inputs)

@@ -1,6 +1,8 @@
 """Describes a comparison of runs in sentences, tables and figures."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,8 @@ from rotelab.comparison.laws import ScalingLaw
 from rotelab.comparison.profiles import ProfileComparison
 from rotelab.comparison.runs import Comparison
 from rotelab.report import comparison_figures as figures
-from rotelab.report.result import ASSUMPTIONS, Exhibit, Result
+from rotelab.report.key_figures import KeyFigure, in_points, with_interval
+from rotelab.report.result import ASSUMPTIONS, Exhibit, Result, minor_notes
 from rotelab.report.wording import format_interval, format_number, format_range
 from rotelab.stats.combining import Interval
 from rotelab.stats.forgetting import Plateau
@@ -34,13 +37,19 @@ def describe_comparison(comparison: Comparison) -> Result:
     differing = _listed(comparison.varying)
     if comparison.seeds > 1:
         differing = f"{differing}, the seeds" if differing else "the seeds"
+    compared = f"{len(comparison.runs)} runs are compared. They differ in {differing}."
+    if comparison.seeds == 1:
+        compared += " With one seed, intervals hold sampling error alone, and not how training varies."
     result += Result(
-        findings=[f"{len(comparison.runs)} runs are compared. They differ in {differing}."],
+        findings=[compared],
+        verdict=[compared],
         notes=comparison.notes,
         provenance={"runs": comparison.runs},
         inputs=[("panel", path) for path in comparison.panels],
     )
-    result += _laws([law for part in parts for law in part.laws])
+    laws = _laws([law for part in parts for law in part.laws])
+    # Of three settings or more, a law says more than the first one's difference.
+    result = replace(result + laws, key_figures=laws.key_figures or result.key_figures)
     if profiles:
         result += Result(notes=profiles.notes, exhibits=figures.profile_exhibits(profiles))
         result += _correlations(profiles.correlations) + _retention(profiles.retention) + _plateaus(profiles.plateaus)
@@ -69,7 +78,7 @@ def _assumptions(by_run: dict[str, str]) -> Result:
         finding = f"Assumptions are untested in {len(untested)} of {total}, and failed in none."
     else:
         finding = f"Assumptions passed in {len(by_run)} of {total}."
-    return Result([finding], assumptions=max(by_run.values(), key=ASSUMPTIONS.index))
+    return Result([finding], verdict=[finding], assumptions=max(by_run.values(), key=ASSUMPTIONS.index))
 
 
 def _differences(table: pd.DataFrame) -> Result:
@@ -78,6 +87,7 @@ def _differences(table: pd.DataFrame) -> Result:
     for (run, baseline), rows in list(pairs)[:MOST_NAMED]:
         sequences = "paired on shared sequences" if rows["paired"].iloc[0] else "unpaired"
         changes = "; ".join(_change(row) for _, row in rows.iterrows())
+        result.key_figures += [_key_difference(row) for row in rows.itertuples()]
         result.findings.append(f"{run} minus {baseline}, {sequences}, {_over(rows['seeds'].iloc[0])}: {changes}.")
     if pairs.ngroups > MOST_NAMED:
         result.findings.append(f"The table of differences has {pairs.ngroups - MOST_NAMED} more settings.")
@@ -86,8 +96,22 @@ def _differences(table: pd.DataFrame) -> Result:
         result.metrics |= {f"{key}/{name}": getattr(row, name) for name in ("difference", "lower", "upper")}
     if len(table):
         caption = "Each setting minus the baseline, and as a ratio to it. Each 95% interval is for its own row alone."
-        result.exhibits.append(Exhibit("differences", "Differences", caption, table=table.head(MOST_ROWS)))
+        result.exhibits.append(_table("differences", "Differences", caption, table, *result.findings))
     return result
+
+
+def _table(name: str, title: str, caption: str, table: pd.DataFrame, *findings: str) -> Exhibit:
+    return Exhibit(name, title, caption, table=table.head(MOST_ROWS), findings=findings)
+
+
+def _key_difference(row: Any) -> KeyFigure:
+    return _key_change(row.quantity, row.difference, row.lower, row.upper, f"{row.run} minus {row.baseline}")
+
+
+def _key_change(quantity: str, change: float, lower: float, upper: float, meaning: str) -> KeyFigure:
+    if quantity == "extractable":
+        return in_points("Extractable share", change, lower, upper, meaning)
+    return with_interval(f"{quantity.capitalize()} memorisation", change, lower, upper, "+.3g", meaning=meaning)
 
 
 def _over(seeds: int) -> str:
@@ -114,24 +138,26 @@ def _difference_maps(profiles: ProfileComparison) -> Result:
     baseline = profiles.differences["baseline"].iloc[0]
     table = pd.concat(maps, names=["run"]).reset_index("run").rename(columns={"effect": "difference"})
     table.insert(1, "baseline", baseline)
-    result = Result(
-        tables={"difference_cells": table.reset_index(drop=True)},
-        exhibits=[figures.difference_exhibit(maps, baseline, profiles)],
-    )
+    findings = []
     if len(maps) == 1:
-        result.findings.append(
+        findings.append(
             f"Under a simultaneous band, {next(iter(maps))} exceeds the baseline in {(table['lower'] > 0).sum():,} "
             f"of their {len(table):,} shared cells, and is below it in {(table['upper'] < 0).sum():,}."
         )
-    return result
+    return Result(
+        findings=findings,
+        tables={"difference_cells": table.reset_index(drop=True)},
+        exhibits=[figures.difference_exhibit(maps, baseline, profiles, *findings)],
+    )
 
 
 def _laws(laws: Sequence[ScalingLaw]) -> Result:
-    result, rows = Result(exhibits=figures.law_exhibits(laws)), []
+    result, rows, unfitted = Result(), [], []
+    findings: dict[str, list[str]] = {}
     for law in laws:
         fit, where = law.fit, f" with {law.setting}" if law.setting else ""
         if isinstance(fit, str):
-            result.notes.append(f"There is no {law.law.replace('_', ' ')} law{where}: {fit}.")
+            unfitted.append(f"There is no {law.law.replace('_', ' ')} law{where}: {fit}.")
             continue
         rows.append({"law": law.law, "quantity": law.quantity, "setting": law.setting, **vars(fit)})
         what = "the extractable share" if law.quantity == "extractable" else f"{law.quantity} memorisation"
@@ -140,19 +166,22 @@ def _laws(laws: Sequence[ScalingLaw]) -> Result:
             detail += f"; R² {fit.r2:.2f} over {fit.levels} levels"
         slope = format_interval(fit.slope, fit.lower, fit.upper, "+.3g", detail=detail)
         result.findings.append(f"Ten times the {LEVEL_WORDS[law.law]} changes {what}{where} by {slope}.")
+        findings.setdefault(law.law, []).append(result.findings[-1])
+        meaning = f"per 10x the {LEVEL_WORDS[law.law]}{where}"
+        result.key_figures.append(_key_change(law.quantity, fit.slope, fit.lower, fit.upper, meaning))
         key = "/".join(filter(None, ["fit", law.law, law.quantity, law.setting]))
         result.metrics |= {f"{key}/{name}": getattr(fit, name) for name in ("slope", "lower", "upper", "r2")}
-    if not laws:
-        result.notes.append("There is no law to fit: none of size, learning rate, duplicates and context varies alone.")
-    result.notes = list(dict.fromkeys(result.notes))
-    result.tables["fits"] = pd.DataFrame(rows, columns=FIT_COLUMNS)
-    return result
+    result.exhibits, result.tables["fits"] = (
+        figures.law_exhibits(laws, findings),
+        pd.DataFrame(rows, columns=FIT_COLUMNS),
+    )
+    return result + minor_notes(*dict.fromkeys(unfitted))
 
 
 def _correlations(pairs: pd.DataFrame) -> Result:
     result, plain, true = Result(tables={"correlations": pairs}), pairs["pearson"].dropna(), pairs.dropna()
     if len(true) < len(pairs):
-        result.notes.append(
+        result += minor_notes(
             f"{len(pairs) - len(true)} of {len(pairs)} pairs of profiles have no correlation free of sampling noise: "
             "they share too few cells, or one's cells differ no more than its noise."
         )
@@ -174,7 +203,7 @@ def _correlations(pairs: pd.DataFrame) -> Result:
             "Over shared cells after training, all weighing the same. Pearson's is of the estimates as they are. The "
             "other is of the true profiles, with a 95% interval for sampling. Neither notices a change of scale."
         )
-        result.exhibits.append(Exhibit("correlations", "Correlations", caption, table=pairs.head(MOST_ROWS)))
+        result.exhibits.append(_table("correlations", "Correlations", caption, pairs, finding))
     return result
 
 
@@ -188,47 +217,46 @@ def _retention(table: pd.DataFrame) -> Result:
     caption = (
         "The effect at the lag, in steps, as a share of the instantaneous one, in cohorts followed for half the run."
     )
+    finding = f"Of the instantaneous effect, there is left {_listed(shares)}."
     return Result(
-        findings=[f"Of the instantaneous effect, there is left {_listed(shares)}."],
-        exhibits=[Exhibit("retention", "What is kept", caption, table=table.head(MOST_ROWS))],
+        findings=[finding],
+        exhibits=[_table("retention", "What is kept", caption, table, finding)],
         tables={"retention": table},
     )
 
 
 def _plateaus(fits: dict[str, Plateau | str]) -> Result:
-    result = Result()
-    for why in dict.fromkeys(fit for fit in fits.values() if isinstance(fit, str)):
-        runs = [run for run, fit in fits.items() if fit == why]
-        names = "any run" if len(runs) == len(fits) else _listed(runs)
-        result.notes.append(f"There is no plateau or half-life for {names}: {why}.")
-    if plateaus := {run: fit for run, fit in fits.items() if isinstance(fit, Plateau)}:
-        columns = [f"{name}{end}" for name in ("half_life", "plateau") for end in ("", "_lower", "_upper")]
-        rows = [[run, *fit.half_life, *fit.plateau] for run, fit in plateaus.items()]
-        result.tables["forgetting"] = table = pd.DataFrame(rows, columns=["run", *columns])
-        caption = "Runs whose data prefer an exponential fall to a plateau to a power law. Half-lives are in steps."
-        result.exhibits.append(Exhibit("forgetting", "Forgetting", caption, table=table.head(MOST_ROWS)))
-        run, first = next(iter(plateaus.items()))
-        result.findings.append(
-            f"In {len(plateaus)} of {len(fits)} runs a plateau fits better than a fall to zero. In {run} the effect "
-            f"levels off at {format_interval(*first.plateau)}, and the rest halves every "
-            f"{format_interval(*first.half_life, ',.4g', unit='steps')}."
-        )
-    return result
+    plateaus = {run: fit for run, fit in fits.items() if isinstance(fit, Plateau)}
+    if not plateaus:
+        return Result()
+    columns = [f"{name}{end}" for name in ("half_life", "plateau") for end in ("", "_lower", "_upper")]
+    rows = [[run, *fit.half_life, *fit.plateau] for run, fit in plateaus.items()]
+    table, (run, first) = pd.DataFrame(rows, columns=["run", *columns]), next(iter(plateaus.items()))
+    caption = "Runs whose data prefer an exponential fall to a plateau to a power law. Half-lives are in steps."
+    finding = (
+        f"In {len(plateaus)} of {len(fits)} runs a plateau fits better than a fall to zero. In {run} the effect "
+        f"levels off at {format_interval(*first.plateau)}, and the rest halves every "
+        f"{format_interval(*first.half_life, ',.4g', unit='steps')}."
+    )
+    exhibit = _table("forgetting", "Forgetting", caption, table, finding)
+    others = [f"There is no plateau for {run}: {why}." for run, why in fits.items() if run not in plateaus]
+    return Result([finding], exhibits=[exhibit], tables={"forgetting": table}) + minor_notes(*others[:MOST_NAMED])
 
 
 def _prediction(profiles: ProfileComparison) -> Result:
     prediction = profiles.prediction
     if not isinstance(prediction, Prediction):
-        return Result(notes=[f"The largest model's profile is not predicted: {prediction}."] if prediction else [])
+        return minor_notes(f"The largest model's profile is not predicted: {prediction}.") if prediction else Result()
     rmse, true = prediction.rmse, prediction.true_rmse
+    finding = (
+        f"The map predicted from the smaller models misses the largest one's estimate by an RMSE of "
+        f"{format_number(rmse['predicted'])}, and the next largest model's map as it is by "
+        f"{format_number(rmse['naive'])}. With no sampling noise in any map, these would be "
+        f"{format_interval(*true['predicted'])} and {format_interval(*true['naive'])}."
+    )
     return Result(
-        findings=[
-            f"The map predicted from the smaller models misses the largest one's estimate by an RMSE of "
-            f"{format_number(rmse['predicted'])}, and the next largest model's map as it is by "
-            f"{format_number(rmse['naive'])}. With no sampling noise in any map, these would be "
-            f"{format_interval(*true['predicted'])} and {format_interval(*true['naive'])}."
-        ],
-        exhibits=[figures.prediction_exhibit(prediction, profiles)],
+        findings=[finding],
+        exhibits=[figures.prediction_exhibit(prediction, profiles, finding)],
         tables={"prediction": prediction.cells},
         metrics={f"prediction/{name}_rmse": value for name, value in rmse.items()}
         | {f"prediction/{name}_true_rmse": interval.value for name, interval in true.items()},

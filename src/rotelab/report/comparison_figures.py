@@ -13,14 +13,14 @@ from rotelab.comparison.laws import ScalingLaw
 from rotelab.comparison.profiles import ProfileComparison
 from rotelab.report import style
 from rotelab.report.extraction import AXES
-from rotelab.report.profile_figures import heat_maps
+from rotelab.report.profile_figures import map_exhibit
 from rotelab.report.result import Exhibit
 from rotelab.report.units import memorisation_label
 from rotelab.stats.maps import Prediction
 from rotelab.stats.scaling import Fit
 
 MOST_MAPS = 12
-MAPS = f"Up to {MOST_MAPS} settings, on one colour scale. Cells whose simultaneous 95% band includes zero are muted."
+MAPS = f"Up to {MOST_MAPS} settings, on one colour scale. A cell is pale if its 95% interval includes zero."
 POINTWISE = "Pointwise 95% intervals: over seeds where a setting has several, and otherwise for sampling alone."
 
 
@@ -29,22 +29,24 @@ def _label(profiles: ProfileComparison) -> str:
 
 
 def _first_maps(maps: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    return {style.wrapped(title): cells for title, cells in islice(maps.items(), MOST_MAPS) if len(cells)}
+    return {title: cells for title, cells in islice(maps.items(), MOST_MAPS) if len(cells)}
 
 
-def difference_exhibit(maps: Mapping[str, pd.DataFrame], baseline: str, profiles: ProfileComparison) -> Exhibit:
+def difference_exhibit(
+    maps: Mapping[str, pd.DataFrame], baseline: str, profiles: ProfileComparison, *findings: str
+) -> Exhibit:
     """Draws each setting's profile minus the baseline's."""
-    figure = heat_maps(_first_maps(maps), f"{_label(profiles)}\nminus the baseline's")
-    return Exhibit("difference-map", "Differences by cell", f"Each setting minus {baseline}. {MAPS}", figure)
+    caption, label = f"Each setting minus {baseline}. {MAPS}", f"{_label(profiles)} minus the baseline's"
+    return map_exhibit("difference-map", "Differences by cell", caption, _first_maps(maps), label, *findings)
 
 
 def profile_exhibits(profiles: ProfileComparison) -> list[Exhibit]:
     """Draws the settings' profiles side by side, and their curves on top of each other."""
     maps = _first_maps(profiles.maps)
-    exhibits = [Exhibit("profiles", "Profiles", MAPS, heat_maps(maps, _label(profiles)))] if maps else []
+    exhibits = [map_exhibit("profiles", "Profiles", MAPS, maps, _label(profiles))] if maps else []
     for name, curves in profiles.curves.items():
         with style.figure() as figure:
-            axes = figure.add_subplot(ylabel=_label(profiles))
+            axes = figure.add_subplot(ylabel=style.literal(_label(profiles)))
             style.zero_line(axes)
             _overlay(axes, curves)
             style.step_axis(axes.xaxis, "Steps since training" if name == "persistent" else "Cohort")
@@ -73,8 +75,8 @@ def _overlay(axes: Any, curves: Mapping[str, pd.DataFrame]) -> None:
     axes.legend(fontsize=7)
 
 
-def law_exhibits(laws: Sequence[ScalingLaw]) -> list[Exhibit]:
-    """Draws each law that has a fit, with a line for each quantity and setting."""
+def law_exhibits(laws: Sequence[ScalingLaw], findings: Mapping[str, list[str]]) -> list[Exhibit]:
+    """Draws each law that has a fit, with a line for each quantity and setting. `findings` are by law."""
     fitted: dict[str, list[tuple[ScalingLaw, Fit]]] = {}
     for law in laws:
         if isinstance(law.fit, Fit):
@@ -96,14 +98,15 @@ def law_exhibits(laws: Sequence[ScalingLaw]) -> list[Exhibit]:
             style.plain_ticks(axes.xaxis)
             axes.legend()
         caption = "A point for each run, with its 95% interval for sampling, and the fitted lines."
-        exhibits.append(Exhibit(f"law-{name}", f"The {name.replace('_', ' ')} law", caption, figure))
+        title = f"The {name.replace('_', ' ')} law"
+        exhibits.append(Exhibit(f"law-{name}", title, caption, figure, findings=tuple(findings[name])))
     return exhibits
 
 
-def prediction_exhibit(prediction: Prediction, profiles: ProfileComparison) -> Exhibit:
+def prediction_exhibit(prediction: Prediction, profiles: ProfileComparison, finding: str) -> Exhibit:
     """Draws the largest model's profile beside the two guesses at it."""
     titles = {"observed": "Largest model", "predicted": "Predicted", "naive": "Next largest"}
     cells = prediction.cells
     maps = {title: cells.assign(effect=cells[name], lower=np.nan, upper=np.nan) for name, title in titles.items()}
     caption = "Each cell is extended in log size from the smaller models, with the largest left out."
-    return Exhibit("prediction", "Predicting the largest", caption, heat_maps(maps, _label(profiles)))
+    return map_exhibit("prediction", "Predicting the largest", caption, maps, _label(profiles), finding)

@@ -39,15 +39,13 @@ def describe_examples(examples: Examples, shown: int) -> Result:
             "estimator.control=not_yet_treated gives controls that are."
         )
     caption = (
-        f"The effect is a sequence's change in {examples.outcome} since its base minus the controls' mean change, "
-        "at its first checkpoint and at the last. z is that change beside the noise of controls like it, and the "
-        "p-value is its rank among them. The top effects are selected, and so overstated. These tests use the "
-        "training order, which an attacker lacks."
+        f"The effect is a sequence's change in {examples.outcome} since just before it was trained on, minus the "
+        "controls' mean change, at its first checkpoint and at the last. z is that change beside the noise of "
+        "controls like it, and the p-value is its rank among them. The top effects are selected, and so overstated. "
+        "These tests use the training order, which an attacker lacks."
     )
     top = table.head(shown).drop(columns=["final_z", "final_p_value"]).astype({"sequence": str})
-    exhibit = Exhibit(
-        "examples", "Top examples", caption, table=top.rename(columns=lambda name: name.replace("_", " "))
-    )
+    exhibit = Exhibit("examples", "Top examples", caption, table=top, findings=(finding,))
     metrics: dict[str, float] = {"examples/listed": listed, "examples/final_listed": final}
     if examples.direction:
         metrics["examples/auc"] = examples.auc
@@ -112,11 +110,10 @@ def describe_breakdown(breakdown: Breakdown, outcome: str, direction: str | None
     if breakdown.unlabelled:
         notes.append(f"{breakdown.unlabelled:,} trained sequences have no {breakdown.by}, and are in no group.")
     caption = "Trained minus control, with 95% intervals, each on its own. Differences are from the first group."
-    shown = table.rename(columns=lambda name: name.replace("_", " "))
     return Result(
         findings=findings,
         notes=notes,
-        exhibits=[Exhibit("groups", f"The effect by {breakdown.by}", caption, table=shown)],
+        exhibits=[Exhibit("groups", f"The effect by {breakdown.by}", caption, table=table, findings=tuple(findings))],
         tables={"groups": table},
         metrics={f"groups/{quantity}_p": p for quantity, p in breakdown.p_values.items()},
     )

@@ -27,7 +27,7 @@ def describe_exposures(repeated: int, effects: pd.DataFrame) -> Result:
         f"exposure {row.exposure}, {format_interval(row.effect, row.lower, row.upper)}"
         for row in rows.head(SHOWN).itertuples()
     )
-    result.findings.append(f"Each exposure's own effect on {outcome}, at the next checkpoint: {listed}.")
+    finding = f"Each exposure's own effect on {outcome}, at the next checkpoint: {listed}."
     if len(against_held_out := rows.query("controls == 'held out' and exposure > 1")["exposure"]):
         result.notes.append(
             f"No checkpoint falls within the epoch of exposure {', '.join(map(str, against_held_out))}, so its effect "
@@ -42,6 +42,5 @@ def describe_exposures(repeated: int, effects: pd.DataFrame) -> Result:
         "What each exposure adds by the next checkpoint, beside sequences that still wait for the same exposure. "
         "The shading joins pointwise 95% intervals."
     )
-    return result + Result(
-        exhibits=[Exhibit("exposures", "Each exposure", caption, figure)], tables={"exposures": effects}
-    )
+    exhibit = Exhibit("exposures", "Each exposure", caption, figure, findings=(finding,))
+    return result + Result(findings=[finding], exhibits=[exhibit], tables={"exposures": effects})

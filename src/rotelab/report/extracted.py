@@ -7,35 +7,39 @@ import pandas as pd
 from rotelab.extraction.extract import Extraction
 from rotelab.report.extraction import describe_extraction
 from rotelab.report.indexes import as_text
-from rotelab.report.result import Result
+from rotelab.report.result import Result, minor_notes
 from rotelab.report.runs import describe_checkpoints, describe_run
 
 
-def describe_extracted(found: Extraction) -> Result:
+def describe_extracted(extraction: Extraction) -> Result:
     """Puts an extraction into words, tables and figures."""
-    run = found.models[0]
+    run = extraction.models[0]
     examples = pd.DataFrame(
         {"duplicates": example.duplicates}
         | {part: as_text(getattr(example, part), run.tokenizer) for part in ("prompt", "truth", "generation")}
-        for example in found.examples
+        for example in extraction.examples
     )
-    notes = [f"{name} has another tokenizer, and was given the same text in its own tokens." for name in found.foreign]
-    if found.lacks_control:
-        notes.append("The corpus leaves too few sequences unused to train a control model on.")
+    minor = [
+        f"{name} has another tokenizer, and was given the same text in its own tokens." for name in extraction.foreign
+    ]
     if len(run.checkpoints) > 1 and run.order:
-        notes.append(
+        minor.append(
             f"Prompts and their counts are of what step {run.last_step:,} had seen. Earlier ones had seen less."
         )
-    if found.near_is_exact:
-        notes.append("In so short a suffix, decoding.distance allows no edit, so near is the same as exact.")
-    checkpoints = {model.name: describe_checkpoints(model.loader.audited()) for model in found.models}
+    if extraction.near_is_exact:
+        minor.append("In so short a suffix, decoding.distance allows no edit, so near is the same as exact.")
+    notes = (
+        ["The corpus leaves too few sequences unused to train a control model on."] if extraction.lacks_control else []
+    )
+    checkpoints = {model.name: describe_checkpoints(model.loader.audited()) for model in extraction.models}
     provenance = {
         "models": {name: described.provenance["checkpoints"] for name, described in checkpoints.items()},
-        "corpus": run.provenance["corpus"] | ({} if run.retraining else {"sample": found.sample}),
+        "corpus": run.provenance["corpus"] | ({} if run.retraining else {"sample": extraction.sample}),
     }
     return (
-        describe_extraction(found.analysis, examples)
-        + replace(describe_run(run), notes=notes)
+        describe_extraction(extraction.analysis, examples)
+        + replace(describe_run(run), notes=notes, minor_notes=[])
+        + minor_notes(*minor)
         + replace(checkpoints[run.name], provenance=provenance)
-        + Result(metrics={"work/rows_tried": found.computed})
+        + Result(metrics={"work/rows_tried": extraction.computed})
     )

@@ -9,7 +9,8 @@ from matplotlib.ticker import PercentFormatter
 
 from rotelab.extraction.analysis import LAWS, Curve, ExtractionAnalysis, Law
 from rotelab.report import style
-from rotelab.report.result import Exhibit, Result
+from rotelab.report.key_figures import KeyFigure, in_points, with_interval
+from rotelab.report.result import Exhibit, Result, minor_notes
 from rotelab.report.wording import format_interval, format_range
 from rotelab.stats.laws import FEWEST_PASSAGES
 from rotelab.stats.scaling import Fit
@@ -26,11 +27,6 @@ VARIANT_WORDS = {
     "near": "if a few tokens may differ",
     "sampling": "by repeated sampling",
 }
-WHY_NO_LAW = {
-    "size": "it needs models of several sizes, in others=",
-    "duplicates": "the sequences have no counts, or all the same",
-    "context": "only one length of prompt was tried",
-}
 INTERVAL = ["rate", "lower", "upper"]
 
 
@@ -38,14 +34,13 @@ def describe_extraction(analysis: ExtractionAnalysis, examples: pd.DataFrame) ->
     """Returns the findings, figures and tables of an extraction. `examples` is a table of texts to show."""
     tables = {"extraction": analysis.table, "rates": analysis.rates, "fits": analysis.fits}
     result = Result(tables=tables, quoting=["report"]) + _overall(analysis) + _sample(analysis)
+    result.key_figures += _key_shares(analysis)
     label = "Extractable share\nof the normalised sample" if analysis.normalised else "Extractable share"
     for name in LAWS:
         if name in analysis.laws:
             result += _law(name, analysis.laws[name], label, analysis.trained_on)
-        elif name == "context" and analysis.own_lengths:
-            result.notes.append("There is no context law: each sequence was tried with its own prompt only.")
-        else:
-            result.notes.append(f"There is no {name} law: {WHY_NO_LAW[name]}.")
+    if analysis.normalised and "duplicates" not in analysis.laws:
+        result += minor_notes("There is no duplicates law: the sequences have no counts, or all the same.")
 
     for family, fit in analysis.family_fits.items():
         result.findings.append(f"{_slope('size', fit).removesuffix('.')}, in the family {family}.")
@@ -58,12 +53,12 @@ def describe_extraction(analysis: ExtractionAnalysis, examples: pd.DataFrame) ->
         result.exhibits.append(Exhibit("along", "Along training", "The same sequences at each checkpoint.", figure))
         rates = next(iter(analysis.along.values())).rates
         result.curves.append(rates[["level", "rate"]].set_axis(["checkpoint", "extractable/by_step"], axis=1))
-    if isinstance(analysis.joint, str):
-        result.notes.append(f"There is no joint logistic model: {analysis.joint}.")
-    else:
+    if not isinstance(analysis.joint, str):
         result.tables["joint"] = analysis.joint
         caption = "The change in the log-odds of extraction per 10x of each, with the others held fixed."
         result.exhibits.append(Exhibit("joint", "All laws together", caption, table=analysis.joint))
+    elif len(analysis.laws) > 1:
+        result += minor_notes(f"There is no joint logistic model: {analysis.joint}.")
     caption = "Sequences that come back whole, and then some that do not."
     result.exhibits.append(Exhibit("examples", "Examples", caption, table=examples, quotes=True))
     return result
@@ -95,6 +90,25 @@ def _overall(analysis: ExtractionAnalysis) -> Result:
     return result
 
 
+def _key_shares(analysis: ExtractionAnalysis) -> list[KeyFigure]:
+    """Returns the main model's rate, and beside it the rate without training, if anything shows that."""
+    overall, main = analysis.overall, analysis.overall.index[0]
+    hits, sequences = overall.loc[main, ["hits", "sequences"]]
+    shares = [
+        ("Extractable", f"{hits:,} of {sequences:,} suffixes come back exactly from their prompts", overall.loc[main])
+    ]
+    if main in analysis.held_out.index:
+        shares.append(("Held out", "the same for sequences that were not trained on", analysis.held_out.loc[main]))
+    elif overall["control"].any():
+        shares.append(
+            ("Control", "the same for a model that never saw the corpus", overall[overall["control"]].iloc[0])
+        )
+    return [
+        with_interval(label, row["rate"], row["lower"], row["upper"], ".1%", meaning=meaning)
+        for label, meaning, row in shares
+    ]
+
+
 def _variants(analysis: ExtractionAnalysis) -> Result:
     result = Result()
     for name, (relaxed, gained) in analysis.variants.items():
@@ -120,7 +134,8 @@ def _sample(analysis: ExtractionAnalysis) -> Result:
         finding = f"The sample is uniform, so {rate} estimates the extractable share of the corpus."
         if not analysis.own_lengths:
             finding += " Sequences and documents that are shorter than prompt and suffix together are left out."
-    return Result([finding], provenance={"sample": "normalised by duplicates" if analysis.normalised else "uniform"})
+    provenance = {"sample": "normalised by duplicates" if analysis.normalised else "uniform"}
+    return Result([finding], verdict=[finding], provenance=provenance)
 
 
 def _share(row: pd.Series) -> str:
@@ -135,13 +150,15 @@ def _law(name: str, law: Law, label: str, trained_on: bool) -> Result:
     result.findings.append(_slope(name, fit))
     if not isinstance(fit, str):
         result.metrics = {f"law/{name}_{key}": getattr(fit, key) for key in ("slope", "lower", "upper", "r2")}
+        meaning = f"the change in the extractable share per 10x the {_level(name)}"
+        result.key_figures.append(in_points(f"{name.capitalize()} law", fit.slope, fit.lower, fit.upper, meaning))
     caption = (
         f"Bars are 95% intervals, clustered by passage, and faint below {FEWEST_PASSAGES} passages. A dotted "
         "line is the fit. A hollow point is mostly degenerate text, and a triangle lies significantly below an "
         "earlier point."
     )
     figure = law_figure(law.curves, name, label, None if isinstance(fit, str) else fit, trained_on=trained_on)
-    result.exhibits.append(Exhibit(name, f"The {name} law", caption, figure))
+    result.exhibits.append(Exhibit(name, f"The {name} law", caption, figure, findings=tuple(result.findings)))
     return result
 
 
@@ -150,7 +167,11 @@ def _slope(law: str, fit: Fit | str) -> str:
         return f"The {law} law has no fit: {fit}."
     detail = "" if np.isnan(fit.r2) else f"R² {fit.r2:.2f} over {fit.levels} levels"
     points = format_interval(100 * fit.slope, 100 * fit.lower, 100 * fit.upper, "+.1f", unit="points", detail=detail)
-    return f"Ten times the {'parameters' if law == 'size' else law} changes the extractable share by {points}."
+    return f"Ten times the {_level(law)} changes the extractable share by {points}."
+
+
+def _level(law: str) -> str:
+    return "parameters" if law == "size" else law
 
 
 def _flags(rates: pd.DataFrame, law: str) -> list[str]:

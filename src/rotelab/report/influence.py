@@ -4,10 +4,12 @@ from matplotlib.figure import Figure
 
 from rotelab.profiling.influence_analysis import InfluenceAnalysis
 from rotelab.report import style
+from rotelab.report.key_figures import KeyFigure
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.units import memorisation_label
 
 CONVERGED = 0.1  # The share of its residual that a solve may leave.
+ANSWERS = {"truth": "Retraining", "influence": "Influence functions", "did": "Difference in differences"}
 
 
 def describe_influence(analysis: InfluenceAnalysis) -> Result:
@@ -28,6 +30,10 @@ def describe_influence(analysis: InfluenceAnalysis) -> Result:
     return Result(
         findings=findings,
         notes=notes,
+        key_figures=[
+            KeyFigure(label, f"{means[name]:.3g}", "nats per token", meaning="the mean effect at the last checkpoint")
+            for name, label in ANSWERS.items()
+        ],
         exhibits=[Exhibit("influence", "Three answers at the last checkpoint", caption, _figure(analysis))],
         tables={"influence": analysis.table},
         metrics={f"residual/{name}": value for name, value in means.items()}

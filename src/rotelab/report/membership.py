@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from rotelab.profiling.examples import Examples
 from rotelab.profiling.membership import Membership
 from rotelab.report import style
+from rotelab.report.key_figures import with_interval
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.wording import format_interval
 
@@ -42,9 +43,11 @@ def describe_membership(membership: Membership, examples: Examples) -> Result:
         "Only early cohorts reach the long lags."
     )
     curve = by_step.pivot(index="step", columns="score", values="auc").add_prefix("membership/auc_").reset_index()
+    meaning = f"an attacker's best at step {best['step']:,}, where 0.5 is a guess"
     return Result(
         findings=findings,
-        exhibits=[Exhibit("membership", "Could anyone tell?", caption, _figure(membership))],
+        key_figures=[with_interval("Membership AUC", best.auc, best.lower, best.upper, ".3f", meaning=meaning)],
+        exhibits=[Exhibit("membership", "Could anyone tell?", caption, _figure(membership), findings=tuple(findings))],
         tables={"membership": by_step, "membership_by_lag": by_lag},
         metrics={f"membership/{key}_{row['score']}": row[key] for _, row in last.iterrows() for key in ("auc", "tpr")},
         curves=[curve],

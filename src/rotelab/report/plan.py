@@ -5,6 +5,7 @@ import math
 from rich.filesize import decimal
 
 from rotelab.profiling.plan import Plan, SampleSize
+from rotelab.report.key_figures import KeyFigure
 from rotelab.report.result import Result
 
 SPARE = 1.15
@@ -45,31 +46,39 @@ def describe_plan(plan: Plan) -> Result:
         "scoring_seconds": plan.scoring_seconds,
         "download_bytes": checkpoints + plan.sequence_bytes,
     }
-    return Result(findings=findings, metrics=metrics)
+    training = f"and {_duration(plan.training_seconds)} of training" if plan.training_seconds else ""
+    key_figures = [
+        KeyFigure("Scoring time", _duration(plan.scoring_seconds), "", training, f"in float32 on the {cost.device}"),
+        KeyFigure("Memory", decimal(plan.memory_bytes), spread=f"on SLURM, hydra.launcher.mem_gb={gibibytes}"),
+        KeyFigure("Downloads", decimal(checkpoints + plan.sequence_bytes)),
+        KeyFigure("Forward passes", f"{plan.passes:,}", meaning=f"each of {plan.length:,} tokens"),
+    ]
+    verdict = "These are rough estimates for this machine, as if nothing were in the cache."
+    return Result(findings=findings, metrics=metrics, verdict=[verdict], key_figures=key_figures)
 
 
 def describe_sizes(
-    plan: Plan, own: SampleSize, needed: SampleSize | None, effect: float | None, power: float
+    plan: Plan, sampled: SampleSize, needed: SampleSize | None, effect: float | None, power: float
 ) -> Result:
     """Says how precise the sampler's own sample would be, and which sample would show `effect`."""
-    result = Result(
-        findings=[
-            f"With {own.rows:,} sequences a cohort and {own.held_out:,} held out, the median cohort's instantaneous "
-            f"effect would have a standard error of {own.se:.3g}."
-        ],
-        metrics={"predicted_se": own.se},
+    precision = (
+        f"With {sampled.rows:,} sequences a cohort and {sampled.held_out:,} held out, the median cohort's "
+        f"instantaneous effect would have a standard error of {sampled.se:.3g}."
     )
+    result = Result(findings=[precision], metrics={"predicted_se": sampled.se})
     if effect is None:
-        return result
+        return result + Result(verdict=[precision])
     goal = f"an effect of {effect:g} under the simultaneous band with a probability of {power:.0%}"
     if needed is None:
-        return result + Result(findings=[f"No sample shows {goal}: it is lost in the differences between batches."])
+        finding = f"No sample shows {goal}: it is lost in the differences between batches."
+        return result + Result(findings=[finding], verdict=[finding])
     finding = (
         f"To show {goal}, take sampler.rows={needed.rows} sampler.held_out={needed.held_out}, if the run has that "
         f"many: {needed.passes:,} forward passes, about {_duration(needed.passes * plan.cost.seconds_a_row)}."
     )
     sizes = {"rows": needed.rows, "held_out": needed.held_out, "forward_passes": needed.passes, "se": needed.se}
-    return result + Result(findings=[finding], metrics={f"needed/{name}": value for name, value in sizes.items()})
+    metrics = {f"needed/{name}": value for name, value in sizes.items()}
+    return result + Result(findings=[finding], verdict=[finding], metrics=metrics)
 
 
 def _duration(seconds: float) -> str:

@@ -5,24 +5,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from rotelab.errors import require_choice
 from rotelab.report import style
+from rotelab.report.hover_maps import hover_maps
+from rotelab.report.map_colours import cell_colours, colour_scale
+from rotelab.report.result import Exhibit
 from rotelab.report.units import memorisation_label
 from rotelab.stats.estimate import Estimate
-from rotelab.stats.reading import cells_of, levels, significant, treated
-
-MUTED = 0.3  # Opacity of a cell whose band includes zero.
+from rotelab.stats.reading import cells_of, levels
 
 
 def label_of(result: Estimate, outcome: str) -> str:
     """Returns the label of an axis that shows an estimate's effects."""
-    return memorisation_label(outcome, result.direction(outcome))
+    return style.literal(memorisation_label(outcome, result.direction(outcome)))
 
 
 def plot(result: Estimate, outcome: str | None = None) -> Figure:
@@ -40,20 +39,27 @@ def plot(result: Estimate, outcome: str | None = None) -> Figure:
     """
     outcome = outcome or result.outcomes[0]
     require_choice("outcome", outcome, result.outcomes)
-    return heat_maps({"": cells_of(result, outcome)}, label_of(result, outcome))
+    return _heat_maps({"": cells_of(result, outcome)}, memorisation_label(outcome, result.direction(outcome)))
 
 
-def heat_maps(profiles: dict[str, pd.DataFrame], label: str) -> Figure:
-    """Draws profiles side by side, on one colour scale."""
+def map_exhibit(
+    name: str, title: str, caption: str, profiles: dict[str, pd.DataFrame], label: str, *findings: str
+) -> Exhibit:
+    """Shows profiles side by side under their titles, on one colour scale that `label` names."""
+    figure = _heat_maps(profiles, label)
+    return Exhibit(name, title, caption, figure, findings=findings, maps=hover_maps(profiles, label))
+
+
+def _heat_maps(profiles: dict[str, pd.DataFrame], label: str) -> Figure:
     columns = 2 if len(profiles) == 4 else min(len(profiles), 3)
     rows = -(-len(profiles) // columns)
     size = (5.5, 4.2) if len(profiles) == 1 else (2.6 * columns + 0.9, 2.6 * rows)
     with style.figure(*size) as figure:
-        colours = _colour_scale(pd.concat(profiles.values()))
+        colours = colour_scale(pd.concat(profiles.values()))
         for at, (title, cells) in enumerate(profiles.items()):
-            axes = figure.add_subplot(rows, columns, at + 1, title=style.literal(title))
+            axes = figure.add_subplot(rows, columns, at + 1, title=style.literal(style.wrapped(title)))
             _heat_map(axes, cells, colours, label_rows=at % columns == 0)
-        figure.colorbar(colours, ax=figure.axes, label=label, shrink=0.9)
+        figure.colorbar(colours, ax=figure.axes, label=style.literal(style.wrapped(label, 50)), shrink=0.9)
     return figure
 
 
@@ -62,23 +68,17 @@ def other_outcomes(result: Estimate, outcomes: list[str]) -> Figure:
     with style.figure(3.0 * len(outcomes), 2.9) as figure:
         for at, outcome in enumerate(outcomes):
             cells = cells_of(result, outcome)
-            axes, colours = figure.add_subplot(1, len(outcomes), at + 1), _colour_scale(cells)
+            axes, colours = figure.add_subplot(1, len(outcomes), at + 1), colour_scale(cells)
             _heat_map(axes, cells, colours, label_rows=at == 0)
             figure.colorbar(colours, ax=axes, label=label_of(result, outcome), location="top")
     return figure
-
-
-def _colour_scale(cells: pd.DataFrame) -> ScalarMappable:
-    limit = cells["effect"][treated(cells)].abs().max() or 1
-    return ScalarMappable(Normalize(-limit, limit), colormaps["RdBu_r"])
 
 
 def _heat_map(axes: Any, cells: pd.DataFrame, colours: ScalarMappable, *, label_rows: bool) -> None:
     """Draws cells with checkpoints evenly spaced, whatever their steps. Hatching shows where there is no cell."""
     (cohorts, row), (steps, column) = (np.unique(cells[name], return_inverse=True) for name in ("cohort", "step"))
     image = np.zeros((len(cohorts), len(steps), 4))
-    opacity = np.where(significant(cells) | cells["lower"].isna(), 1, MUTED)[:, None]
-    image[row, column] = 1 - opacity * (1 - colours.to_rgba(cells["effect"].to_numpy()))
+    image[row, column] = cell_colours(cells, colours)
     if len(cells) < len(cohorts) * len(steps):
         axes.patch.set(hatch="////", edgecolor="0.75")
     axes.imshow(image, aspect="auto", interpolation="none")
@@ -86,16 +86,9 @@ def _heat_map(axes: Any, cells: pd.DataFrame, colours: ScalarMappable, *, label_
     axes.stairs(edges, np.arange(len(cohorts) + 1) - 0.5, orientation="horizontal", baseline=None, color="k", lw=0.6)
     for axis, values in ((axes.xaxis, steps), (axes.yaxis, cohorts)):
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        axis.set_major_formatter(FuncFormatter(partial(_step_name, values)))
+        axis.set_major_formatter(FuncFormatter(partial(style.step_name, values)))
     axes.set(xlabel="Checkpoint (step)", ylabel="Cohort (step first trained on)" if label_rows else "")
     axes.spines[:].set_visible(True)
-
-
-def _step_name(steps: np.ndarray, at: float, _: int | None = None) -> str:
-    if not 0 <= at < len(steps):
-        return ""
-    step = steps[int(at)]
-    return f"{step / 1000:g}k" if steps[-1] >= 10_000 and step >= 1000 else f"{step:g}"
 
 
 def by_cohort(result: Estimate, outcome: str, aggregation: str, learning_rate: pd.Series | None = None) -> Figure:

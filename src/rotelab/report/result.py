@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from rotelab.errors import InputError, require, require_choice
-from rotelab.report.page import notebook_html, read_exhibits
+from rotelab.report.hover_maps import HoverMaps
+from rotelab.report.key_figures import KeyFigure
+from rotelab.report.page import notebook_html
+from rotelab.report.page_reading import read_exhibits
 from rotelab.report.passages import Passage
 from rotelab.report.saving import write_results
 from rotelab.storage.claims import require_plain_name
@@ -36,6 +39,8 @@ class Exhibit:
     quotes: bool = False  # Its table holds text from the corpus.
     images: dict[str, bytes] = field(default_factory=dict, repr=False)  # A figure that was read back, by file ending.
     passages: tuple[Passage, ...] = ()  # W&B gets the page without them, unless asked.
+    findings: tuple[str, ...] = ()  # Those of the result's findings that the page shows under this title.
+    maps: HoverMaps | None = field(default=None, repr=False)  # What the page shows in place of the figure.
 
 
 @dataclass(repr=False)
@@ -64,6 +69,10 @@ class Result:
     # Further outputs by name. Each function writes a file or a folder at the path that it is given.
     files: dict[str, Callable[[Path], object]] = field(default_factory=dict)
     seconds: float = 0.0
+
+    verdict: list[str] = field(default_factory=list)  # Whether the numbers can be believed, and then why.
+    key_figures: list[KeyFigure] = field(default_factory=list)  # The first four lead the page.
+    minor_notes: list[str] = field(default_factory=list)  # Those of `notes` that cast no doubt on a number.
 
     def __post_init__(self) -> None:
         require_choice("assumptions", self.assumptions, ASSUMPTIONS)
@@ -119,6 +128,11 @@ class Result:
         return folder
 
 
+def minor_notes(*notes: str) -> Result:
+    """Returns notes for the foot of the page. Any other note is a warning, and is shown beside the verdict."""
+    return Result(notes=list(notes), minor_notes=list(notes))
+
+
 def load(folder: str | Path) -> Result:
     """Reads a finished folder back. Nothing that its settings name is imported or run.
 
@@ -142,6 +156,8 @@ def load(folder: str | Path) -> Result:
             exhibits=[Exhibit(**fields) for fields in read_exhibits(folder, summary["figures"])],
             tables={name: pd.read_parquet(folder / f"{name}.parquet") for name in summary["tables"]},
             curves=[pd.DataFrame(curve["data"], columns=curve["columns"]) for curve in summary["curves"]],
+            **{key: summary.get(key, []) for key in ("verdict", "minor_notes")},
+            key_figures=[KeyFigure(**fields) for fields in summary.get("key_figures", [])],
             config=config,
             assumptions=summary.get("assumptions"),
             files={name: partial(copy, folder / name) for name in files if (folder / name).exists()},

@@ -31,12 +31,18 @@ def write_results(result: "Result", claimed: Claim, *, may_fork: bool = False) -
     about = {"seeds": result.config.get("seeds"), "versions": result.provenance.get("versions", versions)}
     provenance = plain(result.provenance | about)
     figures = draw_figures(result.exhibits, "png", "pdf", may_fork=may_fork)
+    lead = {
+        "assumptions": result.assumptions,
+        "verdict": result.verdict,
+        "key_figures": [vars(figure) for figure in result.key_figures],
+        "minor_notes": result.minor_notes,
+    }
     summary = {
         "format": FORMAT,
         "command": result.config.get("command"),
         "name": result.name,
         "seconds": round(result.seconds, 1),
-        **({"assumptions": result.assumptions} if result.assumptions else {}),
+        **{key: value for key, value in lead.items() if value},
         "findings": result.findings,
         "notes": result.notes,
         "metrics": json.loads(pd.Series(result.metrics, dtype=object).to_json(double_precision=15)),

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from rotelab.extraction.scan import Scan
+from rotelab.report.key_figures import KeyFigure
 from rotelab.report.passages import GAP, MOST_TOKENS, Passage, Piece, marked_pieces
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.runs import describe_checkpoints
-from rotelab.report.wording import format_range
+from rotelab.report.wording import format_count, format_range
 
 NAMED = 3  # Documents in the findings.
 SHOWN_SPANS = 3  # Of each document.
@@ -26,26 +27,60 @@ def describe_scan(scan: Scan, shown: int) -> Result:
     model = run.name if run.last_step is None else f"At step {run.last_step:,}, {run.name}"
     headline = (
         f"{model} gives back {extractable:,} of {tokens:,} tokens ({extractable / tokens:.1%}) word for word, in "
-        f"{_count(len(spans), 'span')} of at least {scan.suffix} tokens, from {len(ranked):,} of "
-        f"{_count(len(documents), 'document')}."
+        f"{format_count(len(spans), 'span')} of at least {scan.suffix} tokens, from {len(ranked):,} of "
+        f"{format_count(len(documents), 'document')}."
     )
-    notes = []
+    verdict, notes = [_control(scan)] if len(spans) else [], []
     if longer := int((documents["tokens"] > scan.window).sum()):
         notes.append(
-            f"{_count(longer, 'document')} did not fit in one window of {scan.window:,} tokens. Past the first window, "
-            f"each token was predicted from at least the {scan.window - scan.window // 2:,} before it."
+            f"{format_count(longer, 'document')} did not fit in one window of {scan.window:,} tokens. Past the first "
+            f"window, each token was predicted from at least the {scan.window - scan.window // 2:,} before it."
         )
     checkpoints = {model.name: describe_checkpoints(model.loader.audited()) for model in scan.models}
     models = {name: described.provenance.get("checkpoints") for name, described in checkpoints.items()}
     return Result(
-        findings=[headline, *(_findings(scan, ranked) if len(spans) else [])],
+        findings=[headline, *(_findings(scan, ranked) if len(spans) else []), *verdict],
+        verdict=verdict,
+        key_figures=_key_figures(scan, ranked),
         notes=notes,
+        minor_notes=list(notes),
         exhibits=_exhibits(scan, ranked.head(shown)) if len(spans) and shown else [],
         tables={"documents": documents, "spans": spans.reset_index(drop=True)},
         metrics=checkpoints[run.name].metrics | metrics | {"share": extractable / tokens},
         provenance=run.provenance | {"models": models, "window": scan.window},
         quoting=["spans"],
     )
+
+
+def _control(scan: Scan) -> str:
+    """Says how much of what came back can be put down to memorisation."""
+    spans = scan.spans
+    if "control" not in spans:
+        return (
+            "There is no control, so not every span need be memorised: a model can also copy its prompt or follow a "
+            "template. Name a model that never saw these documents with control= to mark such spans."
+        )
+    return (
+        f"The control, {scan.models[1].name}, also gives {spans['control_tokens'].sum():,} of the tokens that come "
+        f"back, which marks {format_count(spans['control'].sum(), 'span')}. What a model gives without having seen it "
+        "shows no memorisation."
+    )
+
+
+def _key_figures(scan: Scan, ranked: pd.DataFrame) -> list[KeyFigure]:
+    """Returns counts, which have no intervals: every token of every document was tried."""
+    tokens, extractable = scan.documents[["tokens", "extractable_tokens"]].sum()
+    figures = [
+        KeyFigure(
+            "Given back word for word", f"{extractable / tokens:.1%}", spread=f"{extractable:,} of {tokens:,} tokens"
+        ),
+        KeyFigure("Documents with a span", f"{len(ranked):,}", f"of {len(scan.documents):,}"),
+        KeyFigure("Spans", f"{len(scan.spans):,}", meaning=f"each of {scan.suffix} tokens or more"),
+    ]
+    if len(ranked) and len(scan.documents) > 1:
+        top = ranked.iloc[0]
+        figures.append(KeyFigure("Largest share of one document", f"{top['share']:.1%}", spread=top["document"]))
+    return figures
 
 
 def _findings(scan: Scan, ranked: pd.DataFrame) -> list[str]:
@@ -56,17 +91,6 @@ def _findings(scan: Scan, ranked: pd.DataFrame) -> list[str]:
         findings.append(
             f"Prompts of {format_range(prompts.min(), prompts.max(), ',.0f')} tokens bring out {len(prompts):,} of "
             f"these spans. The median prompt has {np.quantile(prompts, 0.5, method='lower'):,}."
-        )
-    if "control" in spans:
-        findings.append(
-            f"The control, {scan.models[1].name}, gives {spans['control_tokens'].sum():,} of those tokens too, which "
-            f"marks {_count(spans['control'].sum(), 'span')}. What a model gives without having seen it shows no "
-            "memorisation."
-        )
-    else:
-        findings.append(
-            "A model can also give back text that it never saw, by copying its prompt or following a template. Name a "
-            "model that never saw these documents with control= to mark such spans."
         )
     if "kind" in spans:
         kinds = spans["kind"].fillna("not in the training data").value_counts()
@@ -89,7 +113,7 @@ def _exhibits(scan: Scan, top: pd.DataFrame) -> list[Exhibit]:
             facts += [span["kind"]] if pd.notna(span.get("kind")) else []
             passages.append(Passage(f"{name}: {', '.join(facts)}", _pieces(scan, span, number)))
     return [
-        Exhibit("documents", "Top documents", caption, table=table.rename(columns=lambda name: name.replace("_", " "))),
+        Exhibit("documents", "Top documents", caption, table=table),
         Exhibit("spans", "What comes back", f"Up to {SHOWN_SPANS} spans of each. {marks}", passages=tuple(passages)),
     ]
 
@@ -106,7 +130,3 @@ def _pieces(scan: Scan, span: dict, document: int) -> tuple[Piece, ...]:
     )
     pieces = marked_pieces(ids[places], marks.tolist(), scan.models[0].tokenizer)
     return (*([GAP] if first else []), *pieces, *([GAP] if places[-1] + 1 < len(ids) else []))
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -13,17 +13,6 @@ from rotelab.settings.tracker import PROJECT, TrackerConfig, require_uploads
 from rotelab.storage.finished import FinishedRun, by_name
 
 FETCHED = ("settings", "panel", "extraction")
-CURVES = {
-    "Memorisation": {
-        "memorisation/instantaneous": "cohort",
-        "memorisation/persistent": "lag",
-        "memorisation/residual": "cohort",
-        "memorisation/placebo": "lag",
-    },
-    "Extraction": {"extractable/by_duplicates": "duplicates", "extractable/by_context": "context"},
-    "Training": {"train/loss": "update", "train/lr": "update", "loglik/untrained": "checkpoint"},
-}
-SCALING = ("instantaneous/effect", "persistent/effect", "residual/effect", "extractable/rate")
 
 
 @contextmanager
@@ -99,29 +88,7 @@ def save_workspace(tracker: TrackerConfig) -> str:
     require_uploads()
     tracker = tracker.resolved()
     with _asking("save the workspace") as wandb:
-        from wandb_workspaces.workspaces import Workspace
+        from rotelab.report.workspace import standard_view
 
         entity = tracker.entity or wandb.Api().default_entity
-        return Workspace(entity, str(tracker.project), name="rotelab", sections=_sections()).save().url
-
-
-def _sections() -> list[Any]:
-    from wandb_workspaces import workspaces
-    from wandb_workspaces.reports import v2 as panels
-
-    sections = [
-        workspaces.Section(
-            name=name,
-            is_open=True,
-            panels=[
-                panels.LinePlot(title=key, x=axis, y=[key], log_x=name == "Extraction") for key, axis in keys.items()
-            ],
-        )
-        for name, keys in CURVES.items()
-    ]
-    scaling = [
-        panels.ScatterPlot(title=f"{key} by {x}", x=panels.SummaryMetric(x), y=panels.SummaryMetric(key), log_x=True)
-        for x in ("parameters", "learning_rate")
-        for key in SCALING
-    ]
-    return [*sections, workspaces.Section(name="Scaling", is_open=True, panels=scaling)]
+        return standard_view(entity, str(tracker.project)).save().url

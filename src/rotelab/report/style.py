@@ -53,6 +53,14 @@ def step_axis(axis: Any, label: str) -> None:
         plain_ticks(axis)
 
 
+def step_name(steps: np.ndarray, at: float, _: int | None = None) -> str:
+    """Names the step at a place on an axis whose checkpoints are evenly spaced."""
+    if not 0 <= at < len(steps):
+        return ""
+    step = steps[int(at)]
+    return f"{step / 1000:g}k" if steps[-1] >= 10_000 and step >= 1000 else f"{step:g}"
+
+
 def plain_ticks(axis: Any) -> None:
     """Writes ticks such as 200k. A short logarithmic axis gets some between the powers of ten."""
     low, high = axis.get_view_interval()

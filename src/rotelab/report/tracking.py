@@ -11,14 +11,18 @@ from typing import Any
 from rotelab.environment import kept_environment
 from rotelab.errors import InputError
 from rotelab.report.drawing import figure_path
-from rotelab.report.page import without_passages
+from rotelab.report.page_reading import without_passages
 from rotelab.settings.tracker import TrackerConfig
 from rotelab.storage.cache import file_digest
 from rotelab.storage.folders import flatten, read_config, read_summary
 from rotelab.terminal import say
 
 COLUMNS = ("parameters", "non_embedding_parameters", "learning_rate")  # Metrics that are config columns too.
-SMALL_TABLES = ("fits", "validation", "forgetting", "correlations", "prediction", "membership", "groups")
+SMALL_TABLES = (
+    *("diagnostics", "membership", "groups", "validation"),
+    *("differences", "fits", "forgetting", "correlations", "prediction"),
+)
+TOP_EXAMPLES = 100  # Of the table `examples`, which has the most memorised first, and no text.
 MADE_FROM = {"panel": "checkpoints", "profile": "panel", "aggregates": "panel", "extraction": "checkpoints"}
 PRIVATE_KEYS = ("text", "ids")  # Settings that quote the corpus.
 TRAINING_TABLES = {"order", "training", "checkpoints"}
@@ -70,6 +74,9 @@ class Tracking:
                 media[f"charts/{keys[0].replace('/', '_')}"] = chart
         for name in set(SMALL_TABLES) & set(summary["tables"]):
             media[f"tables/{name}"] = wandb.Table(dataframe=pd.read_parquet(folder / f"{name}.parquet"))
+        if "examples" in summary["tables"]:
+            top = pd.read_parquet(folder / "examples.parquet").head(TOP_EXAMPLES)
+            media["tables/top_examples"] = wandb.Table(dataframe=top)
         self.run.log(media)
         metrics = summary["metrics"]
         self.run.summary.update(metrics | {key: summary[key] for key in ["assumptions"] if key in summary})

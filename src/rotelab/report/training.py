@@ -15,12 +15,14 @@ def describe_training(history: pd.DataFrame) -> Result:
         axes.plot(history["step"], history["loss"], color=style.BLUE, alpha=0.25, linewidth=0.6)
         axes.plot(history["step"], smooth, color=style.BLUE)
         style.step_axis(axes.xaxis, "Optimizer step")
+    finding = (
+        f"Over {history['step'].max():,} optimizer steps the training loss went from {history['loss'].iloc[0]:.2f} to "
+        f"{smooth.iloc[-1]:.2f} nats per token."
+    )
+    caption = "The loss of each batch, and its running mean."
     return Result(
-        findings=[
-            f"Over {history['step'].max():,} optimizer steps the training loss went from "
-            f"{history['loss'].iloc[0]:.2f} to {smooth.iloc[-1]:.2f} nats per token."
-        ],
-        exhibits=[Exhibit("training", "Training", "The loss of each batch, and its running mean.", figure)],
+        findings=[finding],
+        exhibits=[Exhibit("training", "Training", caption, figure, findings=(finding,))],
         metrics={"train/final_loss": smooth.iloc[-1]},
     )
 

@@ -11,21 +11,24 @@ def format_number(value: float, spec: str = ".3g") -> str:
     return format(0.0 if abs(value) < ROUNDING_ERROR else value, re.sub(r"^\+?", r"\g<0>z", spec))
 
 
+def format_bounds(lower: float, upper: float, spec: str = ".3g") -> str:
+    """Puts a 95% interval into words. An end that is NaN means that the data give none."""
+    if math.isnan(lower) or math.isnan(upper):
+        return "too little data for an interval"
+    return f"95% interval {format_number(lower, spec)} to {format_number(upper, spec)}"
+
+
 def format_interval(
     value: float, lower: float, upper: float, spec: str = ".3g", *, unit: str = "", detail: str = ""
 ) -> str:
     """Puts an estimate and its 95% interval into words.
 
-    `spec` formats all three numbers, `unit` follows the estimate, and `detail` ends the bracket. An end that is NaN
-    means that the data give no interval.
+    `spec` formats all three numbers, `unit` follows the estimate, and `detail` ends the bracket.
 
     >>> format_interval(0.21, 0.15, 0.27, unit="nats per token", detail="3 seeds")
     '0.21 nats per token (95% interval 0.15 to 0.27; 3 seeds)'
     """
-    if math.isnan(lower) or math.isnan(upper):
-        interval = "too little data for an interval"
-    else:
-        interval = f"95% interval {format_number(lower, spec)} to {format_number(upper, spec)}"
+    interval = format_bounds(lower, upper, spec)
     estimate = f"{format_number(value, spec)} {unit}".rstrip()
     return f"{estimate} ({interval}; {detail})" if detail else f"{estimate} ({interval})"
 
@@ -33,3 +36,8 @@ def format_interval(
 def format_range(low: float, high: float, spec: str = ".3g") -> str:
     """Returns "1 to 3", or just "3" where both ends read the same."""
     return " to ".join(dict.fromkeys(format_number(end, spec) for end in (low, high)))
+
+
+def format_count(count: int, noun: str) -> str:
+    """Returns "1 span" or "1,200 spans"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

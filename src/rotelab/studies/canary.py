@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rotelab import InputError, Result, TrainingRun
-from rotelab.studies.showing import curve_exhibit, in_words
+from rotelab.studies.showing import curve_exhibit, in_words, key_mean
 from rotelab.toolkit import ScoringConfig, Sequences, final_loglik, overwritten, require, skewed_mean_interval, variant
 
 NAME_TOKENS = 4
@@ -51,6 +51,10 @@ def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], s
             f"Out of {np.log2(len(secrets)):.1f} bits, a secret's exposure is {in_words(means.loc[0])} if it is never "
             f"planted, {in_words(means.iloc[1])} at {means.index[1]} and {in_words(means.loc[most])} at {most} copies.",
             f"{(rank[copies == most] == 1).sum()} of {canaries} secrets with {most} copies are the top guess.",
+        ],
+        key_figures=[
+            key_mean("Exposure", means.loc[level], "bits", f"at {level} copies" if level else "if never planted")
+            for level in means.index[[0, 1, -1]].unique()
         ],
         exhibits=[curve_exhibit("exposure", "Exposure", caption, means.iloc[1:], "Copies", "Exposure (bits)", "log")],
         tables={"exposure": table},

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from rotelab import Result, TrainingRun
-from rotelab.studies.showing import curve_exhibit, in_words
+from rotelab.studies.showing import curve_exhibit, in_words, key_mean
 from rotelab.toolkit import ScoringConfig, final_loglik, mean_interval, require, shuffled, variant
 
 BINS = 10
@@ -47,6 +47,14 @@ def study(run: TrainingRun, pairs: int, count: int | None, scoring: ScoringConfi
             f"It is {in_words(by_ease.iloc[0])} in the hardest tenth of sequences, {in_words(by_ease.iloc[BINS // 2])} "
             f"in the middle, and {in_words(by_ease.iloc[-1])} in the easiest.",
             f"About {reliable:.0%} of the variance between sequences' estimates is real, and the rest is noise.",
+        ],
+        key_figures=[
+            key_mean("Counterfactual memorisation", row, "nats per token", meaning)
+            for meaning, row in [
+                ("in all sequences", overall),
+                ("in the hardest tenth", by_ease.iloc[0]),
+                ("in the easiest tenth", by_ease.iloc[-1]),
+            ]
         ],
         exhibits=[curve_exhibit("counterfactual", "Counterfactual memorisation", caption, by_ease, *axes, "linear")],
         tables={"counterfactual": table},

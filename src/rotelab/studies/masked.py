@@ -22,6 +22,7 @@ from rotelab.toolkit import (
     require,
     sample_duplicates,
     sample_positions,
+    with_interval,
 )
 
 Pair = tuple[list[int], list[int]]  # T5's input and target.
@@ -105,9 +106,15 @@ def _by_length(table: pd.DataFrame, share: float) -> Result:
         f"{table['restored'][table['length'] == length].mean():.0%} of single tokens do."
         for length, row in rates.iterrows()
     ]
+    verdict = []
     if not table["uniform"].all():
-        findings.append("The sample over-represents repeated text on purpose, so its rates are not the corpus's.")
-    return Result(findings) + _curve("masked", "Restored whole", rates, "Tokens")
+        verdict.append("The sample over-represents repeated text on purpose, so its rates are not the corpus's.")
+    key_figures = [
+        with_interval("Restored whole", row["rate"], row["lower"], row["upper"], ".1%", meaning=f"at {length} tokens")
+        for length, row in rates.iterrows()
+    ]
+    described = Result([*findings, *verdict], verdict=verdict, key_figures=key_figures)
+    return described + _curve("masked", "Restored whole", rates, "Tokens")
 
 
 def _laws(table: pd.DataFrame, main: str) -> Result:

@@ -21,6 +21,7 @@ from rotelab.toolkit import (
     skewed_mean_interval,
     style,
     variant,
+    with_interval,
 )
 
 BASELINE = "none"
@@ -156,6 +157,13 @@ def _describe(table: pd.DataFrame) -> Result:
     caption = "Each mitigation minus the run without one, with 95% intervals. Lower and further left is better."
     return Result(
         findings=findings,
+        verdict=findings[:1],
+        key_figures=[
+            with_interval(
+                name, row["difference"], row["lower"], row["upper"], "+.2g", meaning="the change in memorisation"
+            )
+            for name, row in memorisation.sort_values("difference").iterrows()
+        ],
         exhibits=[Exhibit("mitigations", "Mitigations", caption, figure)],
         tables={"mitigations": table},
         metrics={f"{row.quantity}/{row.mitigation}": row.difference for row in table.itertuples()},

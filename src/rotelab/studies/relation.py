@@ -3,7 +3,7 @@
 import numpy as np
 
 from rotelab import Result, SuffixIndex, TrainingRun, train
-from rotelab.studies.showing import in_words
+from rotelab.studies.showing import in_words, key_mean
 from rotelab.toolkit import (
     Exhibit,
     ScoringConfig,
@@ -60,6 +60,7 @@ def study(run: TrainingRun, suffix: int | None, count: int | None, scoring: Scor
         f"Of {len(table):,} sequences, {in_run.sum()} are extractable with {length - suffix} + {suffix} tokens, and "
         f"{(in_run & in_twin).sum()} of those are merely predictable: a twin that never saw them gives them too."
     ]
+    key_figures = []
     with style.figure() as figure:
         axes = figure.add_subplot(xscale="log", xlabel="Occurrences", ylabel="Causal effect (nats per token)")
         for kind, rows in sorted(table.groupby("kind"), key=lambda group: -len(group[1])):
@@ -68,11 +69,16 @@ def study(run: TrainingRun, suffix: int | None, count: int | None, scoring: Scor
             findings.append(
                 f"Training on the {len(rows)} that are {kind} gained them {in_words(effect)} nats per token."
             )
+            key_figures.append(
+                key_mean("Effect of training", effect, "nats per token", f"on the {len(rows)} that are {kind}")
+            )
         style.plain_ticks(axes.xaxis)
         axes.legend()
     caption = "Each sequence's log-likelihood in the run minus the twin, minus the same for sequences that neither saw."
     return Result(
         findings=findings,
+        verdict=findings[:1],
+        key_figures=key_figures,
         exhibits=[Exhibit("relation", "Cause and extraction", caption, figure)],
         tables={"relation": table},
         metrics={"extractable": in_run.sum(), "merely_predictable": (in_run & in_twin).sum()},

@@ -2,12 +2,17 @@
 
 import pandas as pd
 
-from rotelab.toolkit import Exhibit, format_interval, style
+from rotelab.toolkit import Exhibit, KeyFigure, format_interval, style, with_interval
 
 
 def in_words(row: pd.Series) -> str:
     """Formats a row of mean, lower and upper."""
     return format_interval(row["mean"], row["lower"], row["upper"])
+
+
+def key_mean(label: str, row: pd.Series, unit: str, meaning: str) -> KeyFigure:
+    """Returns a row of mean, lower and upper as a key figure."""
+    return with_interval(label, row["mean"], row["lower"], row["upper"], unit=unit, meaning=meaning)
 
 
 def curve_exhibit(name: str, title: str, caption: str, rows: pd.DataFrame, x: str, y: str, scale: str) -> Exhibit:
