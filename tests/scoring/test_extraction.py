@@ -3,9 +3,10 @@ import pytest
 from support import greedy, tiny_model
 
 import rotelab
-from rotelab.scoring.backbone import PLAIN, Backbone
+from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.decoding import generated_batches
 from rotelab.scoring.greedy import verdict_batches
+from rotelab.scoring.shortcuts import PLAIN
 
 SUFFIX = 14
 SHAPES = {

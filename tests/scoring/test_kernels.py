@@ -11,9 +11,10 @@ from torch.nn import functional
 
 import rotelab
 from rotelab.scoring import attention, batching
-from rotelab.scoring.backbone import PLAIN, Backbone
+from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.linear import uses_onednn
 from rotelab.scoring.predictions import Predictions, fold_blocks, reduce_whole
+from rotelab.scoring.shortcuts import PLAIN
 
 needs_onednn = pytest.mark.skipif(not uses_onednn(torch.empty(0)), reason="oneDNN is used only on x86")
 
@@ -73,9 +74,11 @@ def test_equal_rows_of_the_head_tie_across_blocks(width):
     assert scores.query("position == 1")[["rank", "accuracy"]].to_numpy().tolist() == [[0, 1], [0, 0], [0, 1]]
 
 
-@needs_onednn
-@pytest.mark.parametrize(("heads", "shared", "length", "width"), [(2, 2, 300, 16), (6, 2, 257, 24), (8, 1, 65, 8)])
-def test_attention_in_blocks_equals_float64(heads, shared, length, width):
+@pytest.mark.parametrize(
+    ("heads", "shared", "length", "width"),
+    [(2, 2, 300, 16), (6, 2, 257, 24), (8, 1, 65, 8), (1, 1, 30, 4), (3, 3, 128, 12)],
+)
+def test_the_attention_kernel_equals_float64(heads, shared, length, width):
     torch.manual_seed(0)
     inputs = [3 * torch.randn(2, length, count, width).transpose(1, 2) for count in (heads, shared, shared)]
     for scale in (None, 0.1):
@@ -85,9 +88,8 @@ def test_attention_in_blocks_equals_float64(heads, shared, length, width):
         np.testing.assert_allclose(attention.causal_attention(*inputs, scale), expected, atol=1e-4)
 
 
-@needs_onednn
-@pytest.mark.parametrize(("kind", "window", "in_blocks"), [("llama", None, True), ("mistral", 100, False)])
-def test_long_sequences_take_blocks_unless_a_window_masks_them(kind, window, in_blocks, monkeypatch, threads):
+@pytest.mark.parametrize(("kind", "window", "by_kernel"), [("llama", None, True), ("mistral", 100, False)])
+def test_long_sequences_take_the_kernel_unless_a_window_masks_them(kind, window, by_kernel, monkeypatch, threads):
     threads(1)
     model = tiny_model(kind, num_key_value_heads=2, max_position_embeddings=400, sliding_window=window)
     calls, attend = [], attention.causal_attention
@@ -95,7 +97,7 @@ def test_long_sequences_take_blocks_unless_a_window_masks_them(kind, window, in_
     ids = np.random.default_rng(0).integers(0, 97, (2, 333))
     scores = rotelab.score(model, ids)
     np.testing.assert_allclose(scores[["loglik", "entropy"]], whole_logits_scores(model, ids)[:, [0, 3]], atol=2e-5)
-    assert bool(calls) == in_blocks
+    assert bool(calls) == by_kernel
 
 
 @pytest.mark.parametrize("kind", PLAIN)

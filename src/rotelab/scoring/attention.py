@@ -1,7 +1,6 @@
-"""Attention for inference: without its worst rounding errors, and on a CPU in blocks of oneDNN's products."""
+"""Attention for inference: without its worst rounding errors, and on a CPU by a kernel of our own."""
 
 from collections.abc import Callable
-from itertools import product
 from typing import Any
 
 import torch
@@ -9,11 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from rotelab.scoring.linear import onednn_linear
-
-ROWS = 256  # Queries in a block, times the heads that share their keys.
-FEWEST_SCORES = 1 << 16  # In a block. Below that, a call to oneDNN costs more than it saves.
-MOST_THREADS = 2  # A block's softmax takes one. PyTorch's own kernel spreads better over more.
+FEWEST_TOKENS = 24  # With fewer, most of a tile of the CPU's kernel would be empty.
+MOST_THREADS = 2  # That kernel takes one. PyTorch's own is faster on more.
 
 
 def centred(key: Tensor) -> Tensor:
@@ -25,11 +21,11 @@ def centred(key: Tensor) -> Tensor:
 
 
 class FastAttention(TorchFunctionMode):
-    """Runs `scaled_dot_product_attention` on centred keys: in blocks if `onednn` makes that faster, else in `dtype`."""
+    """Runs `scaled_dot_product_attention` on centred keys: by the CPU's kernel if that suits, or else in `dtype`."""
 
-    def __init__(self, dtype: torch.dtype, onednn: bool) -> None:
+    def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
-        self.dtype, self.onednn = dtype, onednn and torch.get_num_threads() <= MOST_THREADS
+        self.dtype = dtype
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
@@ -37,43 +33,29 @@ class FastAttention(TorchFunctionMode):
             return func(*args, **kwargs)
         query, key, value = args
         mask = kwargs.get("attn_mask")
-        if self.onednn and mask is None and _suits_blocks(query, key, kwargs):
-            return causal_attention(query, centred(key), value, kwargs.get("scale"))
+        if _suits_kernel(query, key, value, kwargs):
+            return causal_attention(query, key, value, kwargs.get("scale"))
         if self.dtype == torch.float32 or (mask is not None and mask.is_floating_point()):
             return func(query, centred(key), value, **kwargs)
         key = key - key.mean(dim=-2, keepdim=True)  # With so few bits, the first key would be too far from the rest.
         return func(query.to(self.dtype), key.to(self.dtype), value.to(self.dtype), **kwargs).float()
 
 
-def _suits_blocks(query: Tensor, key: Tensor, options: dict[str, Any]) -> bool:
-    if (
-        not options.get("is_causal")
-        or options.get("dropout_p")
-        or query.ndim != 4
-        or query.shape[::2] != key.shape[::2]
-    ):
+def _suits_kernel(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -> bool:
+    is_causal = options.get("is_causal") and options.get("attn_mask") is None and not options.get("dropout_p")
+    if not (is_causal and query.is_cpu and query.dtype == torch.float32 and torch.get_num_threads() <= MOST_THREADS):
         return False
-    return query.shape[1] // key.shape[1] * key.shape[2] ** 2 >= FEWEST_SCORES
+    if query.ndim != 4 or key.shape != value.shape or (key.shape[0], *key.shape[2:]) != (len(query), *query.shape[2:]):
+        return False
+    return query.shape[2] >= FEWEST_TOKENS and query.shape[3] % 4 == 0 and query.shape[1] % key.shape[1] == 0
 
 
 def causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """Returns causal attention over [sequences, heads, tokens, width]. Several query heads may share a key head."""
-    from rotelab.scoring.kernels import causal_softmax
+    """Returns causal attention over [sequences, heads, tokens, width], on a CPU."""
+    from rotelab.scoring.kernels.attention import attend
 
-    (count, heads, length, width), shared = query.shape, key.shape[1]
-    group, scale = heads // shared, width**-0.5 if scale is None else scale
-    step = -(-ROWS // (64 * group)) * 64  # Queries in a block. oneDNN multiplies 64 keys at a time.
-    # The heads that share keys are put side by side, so that a block of them is one product.
-    queries = query.new_empty(count, shared, length, group, width)
-    torch.mul(query.unflatten(1, (shared, group)).transpose(2, 3), scale, out=queries)
-    outputs = query.new_empty(count, length, shared, group, value.shape[-1])
-    for sequence, head in product(range(count), range(shared)):
-        rows, keys = queries[sequence, head].flatten(end_dim=1), key[sequence, head].contiguous()
-        values, parts = value[sequence, head].contiguous(), []
-        for start in range(0, length, step):
-            stop = start + step
-            weights = onednn_linear(rows[start * group : stop * group], keys[:stop], None)
-            causal_softmax(weights.numpy(), start, group)
-            parts.append(onednn_linear(weights, values[:stop].T, None).view(-1, group, values.shape[1]))
-        torch.cat(parts, out=outputs[sequence, :, head])
-    return outputs.flatten(2, 3).transpose(1, 2)
+    count, heads, length, width = query.shape
+    outputs = query.new_empty(count, length, heads, width)  # As the next layer reads it.
+    arrays = (tensor.contiguous().numpy() for tensor in (query, key, value))
+    attend(*arrays, width**-0.5 if scale is None else scale, outputs.numpy())
+    return outputs.transpose(1, 2)

@@ -1,6 +1,5 @@
 """Any causal language model as a body that gives hidden states and a head that gives logits."""
 
-import copy
 import threading
 from collections.abc import Iterator
 from functools import partial
@@ -16,12 +15,11 @@ from rotelab.scoring.head import LOWEST_LOGIT, Head
 from rotelab.scoring.linear import HALF, FastLinear
 from rotelab.scoring.precision import precision_context
 from rotelab.scoring.rope import rope_switches
+from rotelab.scoring.shortcuts import is_plain, take_shortcuts
 from rotelab.scoring.view import float32_view, is_altered, unwrap
 from rotelab.scoring.widening import is_large, stored
 
 PROBE_TOKENS = 16
-# In these, a pass changes nothing in the model, and from the last MLP on each position is taken alone.
-PLAIN = ("gpt_neox", "gpt2", "gpt_neo", "gptj", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3")
 
 
 class Backbone:
@@ -48,7 +46,7 @@ class Backbone:
         self.switches = rope_switches(model.config)
         self.logit_count: int = output.weight.shape[0]
         self.vocabulary: int = min(self.logit_count, embeddings.shape[0])
-        self.plain = _is_plain(self.model)
+        self.plain = is_plain(self.model)
         self._pass = threading.local()  # What a thread's own pass hands to the hooks, and gets from them.
 
         with precision_context("float32", self.device):
@@ -60,12 +58,11 @@ class Backbone:
             # The model's own forward runs, so whatever it does before the head is kept. The head only takes note.
             self.model.get_output_embeddings().forward = partial(_note_states, self._pass)
         if self.plain:
-            last_mlp = [module for name, module in self.model.named_modules() if name.endswith(".mlp")][-1]
-            last_mlp.forward = partial(_only_where_wanted, self._pass, copy.copy(last_mlp))
+            take_shortcuts(self.model, self._pass)
 
     def hidden(self, ids_BT: Tensor, wanted_BT: Tensor | None = None) -> Tensor:
         """Returns the state at each position. Those that are not `wanted` may be left unfinished."""
-        self._pass.wanted = wanted_BT
+        self._pass.ids, self._pass.wanted = ids_BT, wanted_BT
         try:
             output = self.model(input_ids=ids_BT, use_cache=False, return_dict=True)
             return output.logits if self.head is None else self._pass.states
@@ -168,11 +165,6 @@ def _plain_head(model: Any) -> nn.Module | None:
     return head if type(head) is nn.Linear and not is_altered(head) else None
 
 
-def _is_plain(model: Any) -> bool:
-    """Whether it is a known architecture, in which no hook or patch does anything else."""
-    return model.config.model_type in PLAIN and not any(is_altered(module) for module in model.modules())
-
-
 def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], precision: str, lean: bool) -> None:
     def fast(layer: Any) -> FastLinear:
         weight = layer.weight if isinstance(layer, nn.Linear) else stored(layer.weight).T
@@ -185,8 +177,6 @@ def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], preci
     for name in list(model._modules):
         if (child := model._modules[name]) in centres:
             model._modules[name] = fast(child)
-        elif child is not None and type(child).__name__ == "NewGELUActivation" and not is_altered(child):
-            model._modules[name] = nn.GELU("tanh")  # GPT-2 spells the same function out in eight operations.
         elif child is not None:
             _use_fast_linears(child, centres, precision, lean)
 
@@ -194,13 +184,6 @@ def _use_fast_linears(model: nn.Module, centres: dict[Any, Tensor | None], preci
 def _note_states(this_pass: threading.local, hidden: Tensor) -> Tensor:
     this_pass.states = hidden
     return hidden[..., :0]
-
-
-def _only_where_wanted(this_pass: threading.local, mlp: nn.Module, inputs_BTD: Tensor) -> Tensor:
-    if (wanted_BT := getattr(this_pass, "wanted", None)) is None:
-        return mlp(inputs_BTD)
-    places = wanted_BT.nonzero(as_tuple=True)
-    return torch.zeros_like(inputs_BTD).index_put_(places, mlp(inputs_BTD[places]))
 
 
 def _close(left: Tensor, right: Tensor) -> bool:

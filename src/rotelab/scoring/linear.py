@@ -123,7 +123,7 @@ class FastLinear(nn.Module):
         halved = self._product(centred, None)
         if not self.onednn:  # With it, half precision is bfloat16.
             return self.bias + halved
-        from rotelab.scoring.kernels import widen_and_add
+        from rotelab.scoring.kernels.numbers import widen_and_add
 
         bits, outputs = halved.view(torch.int16).flatten(end_dim=-2), torch.empty(halved.shape, dtype=torch.float32)
         widen_and_add(bits.numpy(), self.bias.numpy(), outputs.view(bits.shape).numpy())

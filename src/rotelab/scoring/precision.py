@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from rotelab.scoring.attention import FastAttention
-from rotelab.scoring.linear import HALF, uses_onednn
+from rotelab.scoring.linear import HALF
 
 
 @contextmanager
@@ -34,6 +34,6 @@ def process_settings(precision: str, device: torch.device) -> Iterator[None]:
 @contextmanager
 def thread_settings(precision: str, device: torch.device) -> Iterator[None]:
     """Sets what each thread has of its own."""
-    attention = FastAttention(HALF.get(precision, torch.float32), uses_onednn(torch.empty(0, device=device)))
+    attention = FastAttention(HALF.get(precision, torch.float32))
     with torch.inference_mode(), torch.autocast(device.type, enabled=False), attention:
         yield

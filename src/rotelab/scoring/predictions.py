@@ -16,7 +16,7 @@ LEAST_SD = 1e-6  # Nats. The floor on the standard deviation in a z-score.
 class Predictions:
     """A model's predictions at P positions: one value a position in `loglik`, `correct`, `rank` and `entropy`.
 
-    `statistics` are as `kernels.py` lists them. `z_scores` needs the variance among them, and `log_probs` the logits.
+    `statistics` are as `kernels.logits` lists them. `z_scores` needs their variance, and `log_probs` the logits.
     """
 
     def __init__(self, targets_P: Tensor, true_P: Tensor, statistics: Iterable[Any], logits_PV: Any = None) -> None:
@@ -75,12 +75,12 @@ def is_top(backbone: Backbone, hidden_PD: Tensor, targets_P: Tensor) -> Tensor:
 
 def fold_blocks(blocks: Iterable[Tensor], targets_P: Tensor, true_P: Tensor, variance: bool) -> Tensor:
     """Returns the statistics of logits that come a block of the vocabulary at a time, on a CPU."""
-    from rotelab.scoring import kernels
+    from rotelab.scoring.kernels.logits import STATISTICS, fold_logits
 
-    statistics, first = torch.zeros(len(targets_P), kernels.STATISTICS, dtype=torch.float64), 0
+    statistics, first = torch.zeros(len(targets_P), STATISTICS, dtype=torch.float64), 0
     arrays = targets_P.contiguous().numpy(), true_P.contiguous().numpy(), statistics.numpy()
     for logits in blocks:
-        kernels.fold_logits(logits.contiguous().numpy(), first, *arrays, variance)
+        fold_logits(logits.contiguous().numpy(), first, *arrays, variance)
         first += logits.shape[1]
     return statistics.T
 

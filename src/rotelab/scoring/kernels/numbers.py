@@ -1,0 +1,57 @@
+"""How kernels are compiled, and the arithmetic that they share."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+f32, i32 = np.float32, np.int32
+LN_2, LOG2_E = f32(math.log(2)), f32(math.log2(math.e))
+LOWEST_GAP = f32(-60)  # Nats. Any lower weight is as good as 0, and its products could be subnormal, which is slow.
+ROUNDER = f32(1.5 * 2**23 + 127)  # Added to a float, it leaves the nearest integer in the low bits, as an exponent.
+# (exp(x) - 1) / x through Chebyshev's nodes, for x within half of log 2. It gives exp to within 3e-7.
+_FIT = Chebyshev.interpolate(
+    np.vectorize(lambda x: math.expm1(x) / x if x else 1.0), 4, (-math.log(2) / 2, math.log(2) / 2)
+)
+C1, C2, C3, C4, C5 = map(f32, _FIT.convert(kind=Polynomial).coef)
+
+
+def compiled(function: Callable, liberties: tuple[str, ...] = ("contract", "nsz", "reassoc")) -> Any:
+    """Compiles a function whose sums may be reordered. NaN and infinity keep their meaning."""
+    kernel = numba.njit(function, nogil=True, fastmath=set(liberties), error_model="numpy")
+    with suppress(RuntimeError):  # With no folder that it can write to, each process compiles anew.
+        kernel.enable_caching()
+    return kernel
+
+
+def in_order(function: Callable) -> Any:
+    """Compiles a function whose operations keep their order."""
+    return compiled(function, ("contract", "nsz"))
+
+
+@in_order
+def exp(gap: Any) -> Any:
+    """Returns exp of a number from `LOWEST_GAP` to 0."""
+    rounded = f32(gap * LOG2_E + ROUNDER)
+    x, power = gap - (rounded - ROUNDER) * LN_2, i32(rounded.view(i32) << 23).view(f32)
+    return power * (f32(1) + x * (C1 + x * (C2 + x * (C3 + x * (C4 + x * C5)))))
+
+
+@in_order
+def gap_to(value: Any, top: Any) -> Any:
+    """Returns `value - top`, or `LOWEST_GAP` if that is higher."""
+    gap = value - top
+    return LOWEST_GAP if gap < LOWEST_GAP else gap  # NaN stays NaN.
+
+
+@compiled
+def widen_and_add(bits_PD: np.ndarray, bias_D: np.ndarray, into_PD: np.ndarray) -> None:
+    """Adds a float32 bias to bfloat16 numbers, which are given as their bits."""
+    for position in range(len(bits_PD)):
+        bits, into = bits_PD[position], into_PD[position]
+        for at in range(len(bits)):
+            into[at] = i32(bits[at] << 16).view(f32) + bias_D[at]

@@ -1,0 +1,54 @@
+"""Work that a pass through a well-known architecture can leave out, with no change to what is read of it."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from threading import local
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rotelab.scoring.view import is_altered
+
+# In these, a pass changes nothing in the model, and from the last MLP on each position is taken alone.
+PLAIN = ("gpt_neox", "gpt2", "gpt_neo", "gptj", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3")
+
+
+def is_plain(model: Any) -> bool:
+    """Says whether a model is of a known architecture, in which no hook or patch does anything else."""
+    return model.config.model_type in PLAIN and not any(is_altered(module) for module in model.modules())
+
+
+def take_shortcuts(view: Any, this_pass: local) -> None:
+    """Changes the view of a plain model. A thread's `this_pass` holds its `ids`, and the positions `wanted` or None."""
+    mlps = [module for name, module in view.named_modules() if name.endswith(".mlp")]
+    for mlp in mlps:
+        if type(getattr(mlp, "act", None)).__name__ == "NewGELUActivation":
+            mlp.act = nn.GELU("tanh")  # GPT-2 spells the same function out in eight operations.
+    _wrap(mlps[-1], _only_where_wanted, this_pass)
+    # In Pythia's first layer the MLP runs beside attention, and so sees only the token.
+    is_beside = view.config.model_type == "gpt_neox" and view.config.use_parallel_residual
+    if is_beside and len(mlps) > 1 and view.device.type == "cpu":
+        _wrap(mlps[0], _once_a_token, this_pass)
+
+
+def _wrap(module: nn.Module, shortcut: Callable[..., Tensor], this_pass: local) -> None:
+    module.forward = partial(shortcut, this_pass, copy.copy(module))  # The module itself would make a cycle.
+
+
+def _only_where_wanted(this_pass: local, mlp: nn.Module, inputs_BTD: Tensor) -> Tensor:
+    if (wanted_BT := getattr(this_pass, "wanted", None)) is None:
+        return mlp(inputs_BTD)
+    places = wanted_BT.nonzero(as_tuple=True)
+    return torch.zeros_like(inputs_BTD).index_put_(places, mlp(inputs_BTD[places]))
+
+
+def _once_a_token(this_pass: local, mlp: nn.Module, inputs_BTD: Tensor) -> Tensor:
+    if (ids_BT := getattr(this_pass, "ids", None)) is None:
+        return mlp(inputs_BTD)
+    _, firsts, copies = np.unique(ids_BT.numpy().ravel(), return_index=True, return_inverse=True)
+    firsts = np.resize(firsts, -(-len(firsts) // 64) * 64)  # oneDNN compiles a kernel for each number of rows.
+    outputs = mlp(inputs_BTD.flatten(end_dim=1).index_select(0, torch.from_numpy(firsts)))
+    return outputs.index_select(0, torch.from_numpy(copies)).view_as(inputs_BTD)
