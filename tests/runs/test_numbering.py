@@ -13,6 +13,8 @@ from support import save_run, tiny_model
 import rotelab
 from rotelab import InputError
 from rotelab.api.auditing import audit_checkpoints
+from rotelab.data.examples import as_sequences
+from rotelab.data.sequences import first_copies
 from rotelab.extraction.sampling import draw_prompts
 from rotelab.profiling.groups import read_labels
 from rotelab.runs.saved import saved_model
@@ -62,6 +64,11 @@ def test_a_replay_merges_identical_examples_as_a_record_does(tuned):
     np.testing.assert_array_equal(copies - [30, 0], originals)
 
 
+def test_examples_that_were_cut_before_their_answer_are_no_copies():
+    rows = {"input_ids": [[5, 6], [7, 8], [5, 6], [9, 9]], "labels": [[-100, 6], [-100, -100]] * 2}
+    assert first_copies(as_sequences(rows)).tolist() == [0, 1, 0, 3]
+
+
 def test_a_record_takes_its_labels_by_tokens_and_never_by_row(tuned):
     run = rotelab.open_run(tuned / "record", cache=tuned / "cache")
     sources = dict(zip(map(tuple, DISTINCT["input_ids"]), DISTINCT["source"], strict=True))
@@ -77,11 +84,25 @@ def test_a_record_takes_its_labels_by_tokens_and_never_by_row(tuned):
         rotelab.profile(run, examples={"by": "source", "labels": pd.DataFrame({"source": ["a"] * count})})
 
 
-def test_a_windows_offset_counts_the_masked_prompt(tuned):
-    run = replay(tuned)
-    (prompts,) = draw_prompts(run, ExtractionConfig(suffix=2), WindowsConfig("duplicates", lengths=[4])).sets
+@pytest.mark.parametrize("has_index", [False, True])
+def test_a_windows_offset_counts_the_masked_prompt(tuned, lab, has_index):
+    run, index = replay(tuned), None
+    if has_index:
+        TRAIN.to_parquet(path := lab.folder / "train.parquet")
+        index = lab.run("index", "corpus=tokens", f"corpus.path={path}", "most=0").out
+        run = rotelab.open_run({6: tuned / "base"}, path, np.arange(42)[::-1].reshape(6, 7), cache=lab.cache)
+    config = ExtractionConfig(suffix=2, index=index)
+    (prompts,) = draw_prompts(run, config, WindowsConfig("duplicates", lengths=[4])).sets
     places = prompts.tables[0][["document", "offset"]].to_numpy().tolist()
     assert [TRAIN[row]["input_ids"][at : at + 4] for row, at in places] == prompts.tokens.tolist()
+
+
+def test_an_order_that_leaves_out_steps_says_what_its_controls_rest_on(tuned):
+    def notes(steps):
+        order = {"step": np.repeat(steps, 6), "sequence": range(6 * len(steps))}
+        return " ".join(rotelab.open_run({4: tuned / "base"}, DISTINCT, order, cache=tuned / "cache").notes)
+
+    assert "nothing for 2 of its 4 optimizer steps. The 28" in notes([2, 4]) and "nothing" not in notes([1, 2, 3, 4])
 
 
 def test_a_log_without_total_flos_is_not_said_to_have_one_shape(tuned, monkeypatch):

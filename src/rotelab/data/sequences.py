@@ -191,9 +191,12 @@ def blocks_of(source: SequenceSource, ids: np.ndarray | None = None, tokens: int
         yield source.take(np.arange(start, min(start + size, count)) if ids is None else ids[start : start + size])
 
 
-def keys_of(source: SequenceSource) -> np.ndarray:
-    """Returns the hash of each of a source's sequences."""
-    return np.concatenate([block.keys for block in blocks_of(source)])
+def first_copies(source: SequenceSource) -> np.ndarray:
+    """Returns, for each sequence, the number of the first that is identical. One with no target is its own first."""
+    parts = [(block.keys, block.target_counts) for block in blocks_of(source)]
+    keys, target_counts = map(np.concatenate, zip(*parts, strict=True))
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    return np.where(target_counts > 0, firsts[which], np.arange(len(keys)))
 
 
 def as_array(tokens: Any) -> np.ndarray:

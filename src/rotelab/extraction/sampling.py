@@ -131,12 +131,14 @@ def _from_sequences(run: TrainingRun, config: ExtractionConfig, sampler: Windows
         max(lengths) <= run.sequences.shape[1],
         f"sampler.lengths has {max(lengths)}, and no sequence has over {run.sequences.shape[1]} tokens",
     )
-    index, is_own = _index_of_trained(run, config.index, seen, needed=normalised or "anywhere" in config.variants)
+    index, is_built = _index_of_trained(run, config.index, seen, needed=normalised or "anywhere" in config.variants)
     if normalised:
         if index is None:
             raise InputError(f"sampler=duplicates {NEEDS_INDEX}")
         samples = _from_index(index, sampler, lengths, normalised, seed)
-        samples = [_placed(sample, run, seen) for sample in samples] if is_own else samples
+        if is_built or some.mask is not None:  # Otherwise its documents are the file's sequences as they stand.
+            indexed = seen if is_built else range(run.sequences.shape[0])
+            samples = [_placed(sample, run, indexed) for sample in samples]
     else:
         draw = partial(
             windows.sample_sequences, run.sequences, count=sampler.size, seed=seed, from_start=sampler.from_start

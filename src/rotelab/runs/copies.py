@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from rotelab.data.order import LoggedOrder, MergedOrder
-from rotelab.data.sequences import keys_of
+from rotelab.data.sequences import first_copies
 from rotelab.runs.run import TrainingRun
 
 
@@ -13,9 +13,8 @@ def with_copies_merged(run: TrainingRun) -> TrainingRun:
     """Returns the run with each set of identical sequences known by the first one's number."""
     order = run.order
     assert isinstance(order, LoggedOrder)
-    _, firsts, which = np.unique(keys_of(run.sequences), return_index=True, return_inverse=True)
-    originals, used = firsts[which], np.unique(order.table["sequence"])
-    if len(firsts) == len(originals):
+    originals, used = first_copies(run.sequences), np.unique(order.table["sequence"])
+    if np.array_equal(originals, np.arange(len(originals))):
         return run
     notes = list(run.notes)
     if copies := len(used) - len(np.unique(originals[used])):

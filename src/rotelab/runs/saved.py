@@ -13,7 +13,7 @@ from rotelab.data.arrays import IDS_CHECKED
 from rotelab.data.order import Order
 from rotelab.data.packing import require_same_packing
 from rotelab.data.padding import special_ids
-from rotelab.data.sequences import Sequences, SequenceSource, evenly_spaced, keys_of
+from rotelab.data.sequences import Sequences, SequenceSource, evenly_spaced, first_copies
 from rotelab.data.sources import JoinedSource, TokenFormat, open_sequences
 from rotelab.errors import require
 from rotelab.runs.audit import audit_shapes
@@ -106,7 +106,7 @@ def with_sequences(
 def _order_notes(run: TrainingRun, source: SequenceSource, settled: SettledOrder) -> list[str]:
     notes = [OTHER_COPIES]
     may_repeat = isinstance(source, Sequences) and not settled.is_replayed
-    if may_repeat and (copies := source.shape[0] - len(np.unique(keys_of(source)))):
+    if may_repeat and (copies := source.shape[0] - len(np.unique(first_copies(source)))):
         notes = [
             f"{copies:,} of the {source.shape[0]:,} sequences are exact copies of others. Each counts as a "
             "sequence of its own, so an effect is that of one more copy."

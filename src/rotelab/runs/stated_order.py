@@ -20,6 +20,10 @@ NOT_STATED = (
     "nothing says when the model saw each sequence: give corpus.batch_size=, the sequences in one optimizer step, if "
     "the file is in training order, or else corpus.order="
 )
+GAPS = (
+    "The order lists nothing for {:,} of its {:,} optimizer steps. The {:,} sequences that it never names count as "
+    "never trained on, which is wrong if those steps used any."
+)
 UNCONFIRMED = (
     "The Trainer's log cannot confirm the replayed order, as {}. A file whose rows are in another order than the "
     "Trainer's data set would give a flat profile."
@@ -44,7 +48,11 @@ def settle_order(
     require_at_least("corpus.batch_size", batch_size, 1)
     is_sequential = isinstance(stated, str) and stated == SEQUENTIAL
     if stated is not None and not is_sequential:
-        return SettledOrder(_logged(read_order(stated, sequences.rows), sequences), {"from": "a table"})
+        table = read_order(stated, sequences.rows)
+        order = _logged(table, sequences)
+        gaps = order.last_step - table["step"].nunique()
+        notes = [GAPS.format(gaps, order.last_step, len(order.unseen))] if gaps and len(order.unseen) else []
+        return SettledOrder(order, {"from": "a table"}, notes=notes)
     if is_sequential or batch_size:
         _require_file_order(sequences, path, trainer, is_sequential)
         if trainer:
