@@ -10,7 +10,7 @@ from support import tiny_model, whole_logits_scores
 from torch.nn import functional
 
 import rotelab
-from rotelab.scoring import attention, batching
+from rotelab.scoring import attention, batching, fusion
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.linear import uses_onednn
 from rotelab.scoring.predictions import Predictions, fold_blocks, reduce_whole
@@ -78,17 +78,20 @@ def test_equal_rows_of_the_head_tie_across_blocks(width):
     ("heads", "shared", "length", "width"),
     [(2, 2, 300, 16), (6, 2, 257, 24), (8, 1, 65, 8), (1, 1, 30, 4), (3, 3, 128, 12)],
 )
-def test_the_attention_kernel_equals_float64(heads, shared, length, width):
+def test_the_attention_kernel_equals_float64(heads, shared, length, width, monkeypatch):
     torch.manual_seed(0)
     inputs = [3 * torch.randn(2, length, count, width).transpose(1, 2) for count in (heads, shared, shared)]
+    monkeypatch.setattr(attention, "MOST_THREADS", torch.get_num_threads())
     for scale in (None, 0.1):
         expected = functional.scaled_dot_product_attention(
             *(part.double() for part in inputs), is_causal=True, scale=scale, enable_gqa=True
         )
-        np.testing.assert_allclose(attention.causal_attention(*inputs, scale), expected, atol=1e-4)
+        with attention.FastAttention(torch.float32):
+            ours = functional.scaled_dot_product_attention(*inputs, is_causal=True, scale=scale, enable_gqa=True)
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("kind", "window", "by_kernel"), [("llama", None, True), ("mistral", 100, False)])
+@pytest.mark.parametrize(("kind", "window", "by_kernel"), [("mistral", None, True), ("mistral", 100, False)])
 def test_long_sequences_take_the_kernel_unless_a_window_masks_them(kind, window, by_kernel, monkeypatch, threads):
     threads(1)
     model = tiny_model(kind, num_key_value_heads=2, max_position_embeddings=400, sliding_window=window)
@@ -98,6 +101,36 @@ def test_long_sequences_take_the_kernel_unless_a_window_masks_them(kind, window,
     scores = rotelab.score(model, ids)
     np.testing.assert_allclose(scores[["loglik", "entropy"]], whole_logits_scores(model, ids)[:, [0, 3]], atol=2e-5)
     assert bool(calls) == by_kernel
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"),
+    [
+        ("gpt_neox", {}),
+        ("gpt_neox", {"use_parallel_residual": False, "rotary_pct": 1.0, "layer_norm_eps": 0.1}),
+        ("llama", {"num_key_value_heads": 1, "head_dim": 12, "attention_bias": True, "rms_norm_eps": 0.1}),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 100.0}}),
+    ],
+)
+def test_fused_layers_equal_transformers(kind, shape, monkeypatch, threads):
+    threads(1)
+    model = tiny_model(kind, max_position_embeddings=200, **shape)
+    for weight in model.parameters():
+        weight.data += 0.3 * torch.randn_like(weight) * (weight.ndim == 1)
+    ids, calls, attend = np.random.default_rng(0).integers(0, 97, (3, 140)), [], fusion.causal_attention
+    Backbone(model)
+    monkeypatch.setattr(fusion, "causal_attention", lambda *given: calls.append(1) or attend(*given))
+    scores = rotelab.score(model, ids)[["loglik", "entropy"]]
+    assert len(calls) == 2
+    np.testing.assert_allclose(scores, whole_logits_scores(model.double(), ids)[:, [0, 3]], atol=1e-5)
+
+
+def test_layers_that_transformers_has_changed_are_not_fused(monkeypatch, threads):
+    threads(1)
+    monkeypatch.setattr(fusion, "_checked_class", fusion._checked_class.__wrapped__)
+    monkeypatch.setattr("transformers.models.llama.modeling_llama.rotate_half", lambda vectors: vectors.flip(-1))
+    model, ids = tiny_model("llama"), np.random.default_rng(0).integers(0, 97, (3, 60))
+    np.testing.assert_allclose(rotelab.score(model, ids)["loglik"], whole_logits_scores(model, ids)[:, 0], atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", PLAIN)

@@ -1,8 +1,9 @@
 """Attention for inference: without its worst rounding errors, and on a CPU by a kernel of our own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -33,29 +34,38 @@ class FastAttention(TorchFunctionMode):
             return func(*args, **kwargs)
         query, key, value = args
         mask = kwargs.get("attn_mask")
-        if _suits_kernel(query, key, value, kwargs):
-            return causal_attention(query, key, value, kwargs.get("scale"))
+        if _is_self_attention(query, key, value, kwargs) and suits_kernel(query, *query.shape[2:]):
+            width, scale = query.shape[3], kwargs.get("scale")
+            inputs = [part.transpose(1, 2) for part in args]
+            return causal_attention(inputs, width, width**-0.5 if scale is None else scale).transpose(1, 2)
         if self.dtype == torch.float32 or (mask is not None and mask.is_floating_point()):
             return func(query, centred(key), value, **kwargs)
         key = key - key.mean(dim=-2, keepdim=True)  # With so few bits, the first key would be too far from the rest.
         return func(query.to(self.dtype), key.to(self.dtype), value.to(self.dtype), **kwargs).float()
 
 
-def _suits_kernel(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -> bool:
-    is_causal = options.get("is_causal") and options.get("attn_mask") is None and not options.get("dropout_p")
-    if not (is_causal and query.is_cpu and query.dtype == torch.float32 and torch.get_num_threads() <= MOST_THREADS):
-        return False
-    if query.ndim != 4 or key.shape != value.shape or (key.shape[0], *key.shape[2:]) != (len(query), *query.shape[2:]):
-        return False
-    return query.shape[2] >= FEWEST_TOKENS and query.shape[3] % 4 == 0 and query.shape[1] % key.shape[1] == 0
+def suits_kernel(inputs: Tensor, length: int, width: int) -> bool:
+    """Says whether the CPU's kernel is the faster, for causal attention with heads of this width."""
+    is_plain = inputs.is_cpu and inputs.dtype == torch.float32 and width % 4 == 0
+    return is_plain and length >= FEWEST_TOKENS and torch.get_num_threads() <= MOST_THREADS
 
 
-def causal_attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-    """Returns causal attention over [sequences, heads, tokens, width], on a CPU."""
+def causal_attention(
+    inputs: Sequence[Tensor], width: int, scale: float, starts: tuple = (0, 0, 0), turns: Sequence[Tensor] = ()
+) -> Tensor:
+    """Returns [sequences, tokens, heads, width], from what `kernels.attention.attend` takes. `turns` is cos and sin."""
     from rotelab.scoring.kernels.attention import attend
 
-    count, heads, length, width = query.shape
-    outputs = query.new_empty(count, length, heads, width)  # As the next layer reads it.
-    arrays = (tensor.contiguous().numpy() for tensor in (query, key, value))
-    attend(*arrays, width**-0.5 if scale is None else scale, outputs.numpy())
-    return outputs.transpose(1, 2)
+    arrays = tuple(np.ascontiguousarray(tensor.numpy()) for tensor in inputs)
+    cos, sin = [np.ascontiguousarray(turn.numpy()) for turn in turns] or np.empty((2, arrays[0].shape[1], 0), "f4")
+    outputs = torch.empty(*arrays[0].shape[:3], width, dtype=torch.float32, device="cpu")
+    attend(arrays, starts, cos, sin, scale, outputs.numpy())
+    return outputs
+
+
+def _is_self_attention(query: Tensor, key: Tensor, value: Tensor, options: dict[str, Any]) -> bool:
+    """Whether it is causal and no more, over [sequences, heads, tokens, width], with no keys from earlier passes."""
+    if not options.get("is_causal") or options.get("attn_mask") is not None or options.get("dropout_p"):
+        return False
+    is_alike = query.ndim == 4 and key.shape == value.shape == (len(query), key.shape[1], *query.shape[2:])
+    return is_alike and query.shape[1] % key.shape[1] == 0

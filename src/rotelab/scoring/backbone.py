@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rotelab.errors import InputError, NonFinite, require
+from rotelab.scoring.fusion import fuse
 from rotelab.scoring.head import LOWEST_LOGIT, Head
 from rotelab.scoring.linear import HALF, FastLinear
 from rotelab.scoring.precision import precision_context
@@ -53,12 +54,13 @@ class Backbone:
             centres, head, self.scale, self.cap = self._probe(_plain_head(self.model))
             self.head = head and Head(head, self.scale, self.cap, precision, centres.pop(head), self.lean)
             _use_fast_linears(self.model, centres, precision, self.lean)
+            if self.plain:
+                fuse(self.model)
+                take_shortcuts(self.model, self._pass)
         self.width: int = self.logit_count if head is None else head.weight.shape[1]
         if head is not None:
             # The model's own forward runs, so whatever it does before the head is kept. The head only takes note.
             self.model.get_output_embeddings().forward = partial(_note_states, self._pass)
-        if self.plain:
-            take_shortcuts(self.model, self._pass)
 
     def hidden(self, ids_BT: Tensor, wanted_BT: Tensor | None = None) -> Tensor:
         """Returns the state at each position. Those that are not `wanted` may be left unfinished."""

@@ -1,7 +1,5 @@
 """Work that a pass through a well-known architecture can leave out, with no change to what is read of it."""
 
-import copy
-from collections.abc import Callable
 from functools import partial
 from threading import local
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rotelab.scoring.view import is_altered
+from rotelab.scoring.view import is_altered, wrap_forward
 
 # In these, a pass changes nothing in the model, and from the last MLP on each position is taken alone.
 PLAIN = ("gpt_neox", "gpt2", "gpt_neo", "gptj", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3")
@@ -27,15 +25,11 @@ def take_shortcuts(view: Any, this_pass: local) -> None:
     for mlp in mlps:
         if type(getattr(mlp, "act", None)).__name__ == "NewGELUActivation":
             mlp.act = nn.GELU("tanh")  # GPT-2 spells the same function out in eight operations.
-    _wrap(mlps[-1], _only_where_wanted, this_pass)
+    wrap_forward(mlps[-1], partial(_only_where_wanted, this_pass))
     # In Pythia's first layer the MLP runs beside attention, and so sees only the token.
     is_beside = view.config.model_type == "gpt_neox" and view.config.use_parallel_residual
     if is_beside and len(mlps) > 1 and view.device.type == "cpu":
-        _wrap(mlps[0], _once_a_token, this_pass)
-
-
-def _wrap(module: nn.Module, shortcut: Callable[..., Tensor], this_pass: local) -> None:
-    module.forward = partial(shortcut, this_pass, copy.copy(module))  # The module itself would make a cycle.
+        wrap_forward(mlps[0], partial(_once_a_token, this_pass))
 
 
 def _only_where_wanted(this_pass: local, mlp: nn.Module, inputs_BTD: Tensor) -> Tensor:

@@ -18,17 +18,28 @@ def worker_count(tasks: int) -> int:
 
 
 @contextmanager
+def own_threads(count: int) -> Iterator[None]:
+    """Sets PyTorch's number of threads for a while."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def worker_threads(workers: int) -> Iterator[Executor]:
     """Yields a pool that shares out PyTorch's threads. Tasks that have not begun by the end are dropped."""
     threads = torch.get_num_threads()
     pool = ThreadPoolExecutor(workers, initializer=_take_threads, initargs=(max(1, threads // workers),))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # A worker's number became the default for threads to come.
+    with own_threads(threads):  # A worker's number also becomes the default for threads to come.
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _take_threads(count: int) -> None:
-    torch.get_num_threads()  # A thread's first call sets it to that default, which would undo the next line.
+    torch.get_num_threads()  # A thread's first call sets it to the default, which would undo the next line.
     torch.set_num_threads(count)

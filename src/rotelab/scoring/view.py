@@ -1,5 +1,6 @@
 """Copies of a caller's model that share its weights, and can be changed without changing it."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -76,6 +77,11 @@ def copy_modules(model: nn.Module, convert: Callable[[Tensor], Tensor]) -> Any:
             if child is not None and "_orig_mod" in child._modules:
                 children[name] = child._modules["_orig_mod"]
     return clones[id(model)]
+
+
+def wrap_forward(module: nn.Module, wrapper: Callable[..., Any]) -> None:
+    """Has a view's module call `wrapper`, with the module as it was and then its inputs."""
+    module.forward = functools.partial(wrapper, copy.copy(module))  # The module itself would make a cycle.
 
 
 def is_altered(module: nn.Module) -> bool:

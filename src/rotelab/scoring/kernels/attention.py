@@ -14,31 +14,49 @@ at = np.uint64  # An index that cannot be negative needs no check, which would k
 
 
 @in_order
-def attend(query: np.ndarray, key: np.ndarray, value: np.ndarray, scale: float, into: np.ndarray) -> None:
-    """Attends over [sequences, heads, tokens, width], on centred keys, `into` [sequences, tokens, heads, width]."""
-    count, heads, length, width = query.shape
-    group, padded = heads // key.shape[1], -(-length // 4) * 4
+def attend(inputs: tuple, starts: tuple, cos: np.ndarray, sin: np.ndarray, scale: float, into: np.ndarray) -> None:
+    """Attends on centred keys, `into` [sequences, tokens, heads, width]. Several query heads may share a key head.
+
+    `inputs` are the queries, keys and values, with the same axes, and `starts` where each begins on the last, since
+    all three may be one array. `cos` and `sin` are [tokens, the axes that rotary embedding turns].
+    """
+    (query, key, value), (count, length, heads, width) = inputs, into.shape
+    group, padded = heads // key.shape[2], -(-length // 4) * 4
     keys, values = _zeros(padded * width).reshape(padded, width), _zeros(padded * width).reshape(padded, width)
     queries, outputs, weights, sums = _zeros(width * TILE), _zeros(width * TILE), _zeros(TILE * TILE), _zeros(3 * TILE)
+    vector = _zeros(width)
     for sequence in range(count):
         for head in range(heads):
-            if head % group == 0:
-                own_keys, own_values = key[sequence, head // group], value[sequence, head // group]
-                for token in range(length):
-                    for axis in range(width):
-                        keys[token, axis] = own_keys[token, axis] - own_keys[0, axis]
-                    for axis in range(width):
-                        values[token, axis] = own_values[token, axis]
+            for token in range(0 if head % group else length):
+                _turn(key[sequence, token, head // group], starts[1], cos[token], sin[token], keys[token])
+                if not token:
+                    vector[:] = keys[0]
+                given = value[sequence, token, head // group]
+                for axis in range(width):
+                    keys[token, axis] -= vector[axis]
+                for axis in range(width):
+                    values[token, axis] = given[at(starts[2] + axis)]
             for first in range(length - TILE, -TILE, -TILE):  # From the end, so that a part tile has the fewest keys.
-                for lane in range(max(0, -first), TILE):
-                    given = query[sequence, head, first + lane]
+                for token in range(max(0, first), first + TILE):
+                    _turn(query[sequence, token, head], starts[0], cos[token], sin[token], vector)
                     for axis in range(width):
-                        queries[at(axis * TILE + lane)] = given[axis] * f32(scale)
+                        queries[at(axis * TILE + token - first)] = vector[axis] * f32(scale)
                 _attend_tile(queries, first, keys, values, weights, sums, outputs)
-                for lane in range(max(0, -first), TILE):
-                    result = into[sequence, first + lane, head]
+                for token in range(max(0, first), first + TILE):
                     for axis in range(width):
-                        result[axis] = outputs[at(axis * TILE + lane)]
+                        into[sequence, at(token), head, axis] = outputs[at(axis * TILE + token - first)]
+
+
+@in_order
+def _turn(given: np.ndarray, start: int, cos: np.ndarray, sin: np.ndarray, into: np.ndarray) -> None:
+    """Copies a query or a key, with its first axes turned in pairs, one from each half of them."""
+    for axis in range(len(into)):
+        into[axis] = given[at(start + axis)]
+    half = len(cos) // 2
+    for axis in range(half):
+        x, y = given[at(start + axis)], given[at(start + half + axis)]
+        into[axis] = x * cos[axis] - y * sin[axis]
+        into[at(half + axis)] = y * cos[at(half + axis)] + x * sin[at(half + axis)]
 
 
 @in_order

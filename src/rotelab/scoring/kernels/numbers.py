@@ -55,3 +55,19 @@ def widen_and_add(bits_PD: np.ndarray, bias_D: np.ndarray, into_PD: np.ndarray) 
         bits, into = bits_PD[position], into_PD[position]
         for at in range(len(bits)):
             into[at] = i32(bits[at] << 16).view(f32) + bias_D[at]
+
+
+@compiled
+def normalise(inputs_PD: np.ndarray, weight_D: Any, bias_D: Any, eps: float, centre: bool, into_PD: np.ndarray) -> None:
+    """Applies LayerNorm, or without `centre` RMSNorm."""
+    width = inputs_PD.shape[1]
+    for position in range(len(inputs_PD)):
+        inputs, into, mean, squares = inputs_PD[position], into_PD[position], f32(0), f32(0)
+        for at in range(width if centre else 0):
+            mean += inputs[at]
+        mean /= f32(width)
+        for at in range(width):
+            squares += (inputs[at] - mean) * (inputs[at] - mean)
+        factor = f32(1) / np.sqrt(squares / f32(width) + f32(eps))
+        for at in range(width):
+            into[at] = (inputs[at] - mean) * factor * weight_D[at] + bias_D[at]
