@@ -18,7 +18,7 @@ from omegaconf import OmegaConf
 from support import TINY, write_corpus
 
 from rotelab.cli import main as cli
-from rotelab.report import drawing
+from rotelab.report import drawing, painter, style
 from rotelab.storage.cache import Cache, read_json
 
 
@@ -121,7 +121,8 @@ def draw_each_kind_of_figure_once():
     pictures, images_of = {}, drawing.images_of
 
     def shared(figure, endings):
-        kind = endings, *((axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes)
+        figure = figure.figure() if isinstance(figure, style.Drawing) else figure
+        kind = *endings, *((axes.get_xlabel(), axes.get_ylabel()) for axes in figure.axes)
         if kind not in pictures:
             pictures[kind] = images_of(figure, endings)
         return pictures[kind]
@@ -129,7 +130,7 @@ def draw_each_kind_of_figure_once():
     shared.real = images_of
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(drawing, "images_of", shared)
-        patch.setattr(drawing, "can_fork", lambda: False)  # A child's pictures would not be shared.
+        patch.setattr(painter, "can_fork", lambda: False)  # A child's pictures would not be shared.
         yield
 
 

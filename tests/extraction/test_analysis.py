@@ -37,5 +37,5 @@ def test_examples_with_their_own_prompts_have_no_context_law(suffix, words):
 
 @pytest.mark.parametrize("trained_on", [True, False])
 def test_only_a_corpus_that_was_trained_on_is_called_training_data(trained_on):
-    (axes,) = described(tries(), trained_on=trained_on).exhibits[0].figure.axes
+    (axes,) = described(tries(), trained_on=trained_on).exhibits[0].figure.figure().axes
     assert ("training data" in axes.get_xlabel()) == trained_on

@@ -49,7 +49,7 @@ def test_each_cell_holds_its_values_and_has_the_figures_colour():
     shown = np.array([[float(text.replace(",", "")) for text in cell[1:]] for cell in cells])
     expected = rotelab.estimate(PANEL).cells.sort_values(["cohort", "step"])
     np.testing.assert_allclose(shown, expected[["cohort", "step", "effect", "lower", "upper"]], rtol=0.006)
-    picture = np.asarray(result.exhibits[0].figure.axes[0].images[0].get_array()).reshape(-1, 4)
+    picture = np.asarray(result.exhibits[0].figure.figure().axes[0].images[0].get_array()).reshape(-1, 4)
     np.testing.assert_allclose([to_rgb(cell[0]) for cell in cells], picture[picture[:, 3] > 0, :3], atol=0.02)
 
 

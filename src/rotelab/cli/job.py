@@ -76,17 +76,18 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
         return say(f"{folder} was finished before.")
 
     from rotelab.report.outline import terminal_lines, warning_lines
+    from rotelab.report.painter import forked_painter
     from rotelab.report.relay import job_tracking
     from rotelab.report.saving import write_results
 
     tracking = job_tracking(tracker, resolved, folder, alone=not sweep)
-    with claim_results(folder, resolved) as claimed, tracking as tracked:
+    with forked_painter() as painter, claim_results(folder, resolved) as claimed, tracking as tracked:
         inputs = {"inputs": input_digests(resolved)} if sweep else {}
         job = Job(folder, claimed.scratch, Cache.at(config.cache), tracked)
         result = getattr(commands, config.command)(settings, job)
         result.config, result.seconds = resolved, time.monotonic() - started
         result.provenance |= inputs
-        write_results(result, claimed, may_fork=True)
+        write_results(result, claimed, painter)
         # A sweep that compares its jobs leads with that comparison, and each job's findings are in its report.
         lines = warning_lines(result) if sweep and config.then_compare else terminal_lines(result)
         # In one write, so that `| head` cannot close the pipe before W&B has the results.

@@ -1,6 +1,9 @@
 """Draws single cohorts' memorisation through training (Lesci et al.'s memorisation paths)."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 
 from rotelab.report import style
 from rotelab.report.profile_figures import label_of
@@ -16,13 +19,15 @@ def cohort_paths(result: Estimate, outcome: str) -> Exhibit:
     cells = cells_of(result, outcome)
     cohorts = np.unique(cells["cohort"])
     shown = [part[len(part) // 2] for part in np.array_split(cohorts, min(MOST_PATHS, len(cohorts)))]
-    with style.figure() as figure:
-        axes = figure.add_subplot(ylabel=label_of(result, outcome))
-        style.zero_line(axes)
-        for cohort, colour in zip(shown, style.COLOURS, strict=False):
-            path = cells[cells["cohort"] == cohort]
-            style.curve(axes, path["step"], path["effect"], path["lower"], path["upper"], colour, label=f"{cohort:,}")
-        style.step_axis(axes.xaxis, "Checkpoint (step)")
-        axes.legend(title="Cohort")
+    drawing = style.Drawing(_paint, cells[cells["cohort"].isin(shown)], label_of(result, outcome))
     caption = "Single cohorts, before and after they are trained on. Any shading is the whole profile's 95% band."
-    return Exhibit("paths", "Paths of single cohorts", caption, figure)
+    return Exhibit("paths", "Paths of single cohorts", caption, drawing)
+
+
+def _paint(figure: Any, cells: pd.DataFrame, label: str) -> None:
+    axes = figure.add_subplot(ylabel=style.literal(label))
+    style.zero_line(axes)
+    for (cohort, path), colour in zip(cells.groupby("cohort"), style.COLOURS, strict=False):
+        style.curve(axes, path["step"], path["effect"], path["lower"], path["upper"], colour, label=f"{cohort:,}")
+    style.step_axis(axes.xaxis, "Checkpoint (step)")
+    axes.legend(title="Cohort")

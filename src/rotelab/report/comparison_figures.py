@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import PercentFormatter
 
 from rotelab.comparison.extractions import ExtractionComparison
 from rotelab.comparison.laws import ScalingLaw
@@ -45,11 +44,8 @@ def profile_exhibits(profiles: ProfileComparison) -> list[Exhibit]:
     maps = _first_maps(profiles.maps)
     exhibits = [map_exhibit("profiles", "Profiles", MAPS, maps, _label(profiles))] if maps else []
     for name, curves in profiles.curves.items():
-        with style.figure() as figure:
-            axes = figure.add_subplot(ylabel=style.literal(_label(profiles)))
-            style.zero_line(axes)
-            _overlay(axes, curves)
-            style.step_axis(axes.xaxis, "Steps since training" if name == "persistent" else "Cohort")
+        axis_label = "Steps since training" if name == "persistent" else "Cohort"
+        figure = style.Drawing(_paint_effects, curves, _label(profiles), axis_label)
         exhibits.append(Exhibit(name, f"{name.capitalize()} memorisation", POINTWISE, figure))
     return exhibits
 
@@ -59,13 +55,23 @@ def extraction_exhibits(extractions: ExtractionComparison) -> list[Exhibit]:
     exhibits = []
     for law, curves in extractions.curves.items():
         if any(len(curve) for curve in curves.values()):
-            with style.figure() as figure:
-                axes = figure.add_subplot(xscale="log", xlabel=AXES[law], ylabel="Extractable share of the sample")
-                _overlay(axes, curves)
-                axes.yaxis.set_major_formatter(PercentFormatter(1))
-                style.plain_ticks(axes.xaxis)
+            figure = style.Drawing(_paint_shares, curves, AXES[law])
             exhibits.append(Exhibit(law, f"Extraction by {law}", POINTWISE, figure))
     return exhibits
+
+
+def _paint_effects(figure: Any, curves: Mapping[str, pd.DataFrame], label: str, axis_label: str) -> None:
+    axes = figure.add_subplot(ylabel=style.literal(label))
+    style.zero_line(axes)
+    _overlay(axes, curves)
+    style.step_axis(axes.xaxis, axis_label)
+
+
+def _paint_shares(figure: Any, curves: Mapping[str, pd.DataFrame], axis_label: str) -> None:
+    axes = figure.add_subplot(xscale="log", xlabel=axis_label, ylabel="Extractable share of the sample")
+    _overlay(axes, curves)
+    style.percent_ticks(axes.yaxis)
+    style.plain_ticks(axes.xaxis)
 
 
 def _overlay(axes: Any, curves: Mapping[str, pd.DataFrame]) -> None:
@@ -83,24 +89,24 @@ def law_exhibits(laws: Sequence[ScalingLaw], findings: Mapping[str, list[str]]) 
             fitted.setdefault(law.law, []).append((law, law.fit))
     exhibits = []
     for name, lines in fitted.items():
-        kinds = {"Extractable share" if law.quantity == "extractable" else "Memorisation" for law, _ in lines}
-        what = " or ".join(sorted(kinds)).capitalize()
-        with style.figure() as figure:
-            axes = figure.add_subplot(xscale="log", xlabel=AXES.get(name, "Learning rate"), ylabel=what)
-            for colour, (law, fit) in zip(cycle(style.COLOURS), lines):
-                points, label = law.points, f"{law.quantity} with {law.setting}" if law.setting else law.quantity
-                ends = points[["lower", "upper"]].clip(0, 1) if law.quantity == "extractable" else points
-                axes.vlines(points["level"], ends["lower"], ends["upper"], colour, linewidth=0.6)
-                axes.plot(
-                    points["level"], points["value"], "o", color=colour, label=style.literal(style.wrapped(label, 70))
-                )
-                axes.plot(points["level"], fit.at(points["level"]), ":", color=colour)
-            style.plain_ticks(axes.xaxis)
-            axes.legend()
+        figure = style.Drawing(_paint_law, lines, AXES.get(name, "Learning rate"))
         caption = "A point for each run, with its 95% interval for sampling, and the fitted lines."
         title = f"The {name.replace('_', ' ')} law"
         exhibits.append(Exhibit(f"law-{name}", title, caption, figure, findings=tuple(findings[name])))
     return exhibits
+
+
+def _paint_law(figure: Any, lines: Sequence[tuple[ScalingLaw, Fit]], axis_label: str) -> None:
+    kinds = {"Extractable share" if law.quantity == "extractable" else "Memorisation" for law, _ in lines}
+    axes = figure.add_subplot(xscale="log", xlabel=axis_label, ylabel=" or ".join(sorted(kinds)).capitalize())
+    for colour, (law, fit) in zip(cycle(style.COLOURS), lines):
+        points, label = law.points, f"{law.quantity} with {law.setting}" if law.setting else law.quantity
+        ends = points[["lower", "upper"]].clip(0, 1) if law.quantity == "extractable" else points
+        axes.vlines(points["level"], ends["lower"], ends["upper"], colour, linewidth=0.6)
+        axes.plot(points["level"], points["value"], "o", color=colour, label=style.literal(style.wrapped(label, 70)))
+        axes.plot(points["level"], fit.at(points["level"]), ":", color=colour)
+    style.plain_ticks(axes.xaxis)
+    axes.legend()
 
 
 def prediction_exhibit(prediction: Prediction, profiles: ProfileComparison, finding: str) -> Exhibit:

@@ -1,5 +1,7 @@
 """What a report says of text that was seen more than once: in several epochs, or in several sequences."""
 
+from typing import Any
+
 import pandas as pd
 
 from rotelab.report import style
@@ -33,14 +35,17 @@ def describe_exposures(repeated: int, effects: pd.DataFrame) -> Result:
             f"No checkpoint falls within the epoch of exposure {', '.join(map(str, against_held_out))}, so its effect "
             "is net of what earlier exposures lose in that epoch."
         )
-    with style.figure() as figure:
-        axes = figure.add_subplot(xlabel="Exposure", ylabel=f"Effect on {style.literal(outcome)}")
-        style.zero_line(axes)
-        style.curve(axes, rows["exposure"], rows["effect"], rows["lower"], rows["upper"])
-        axes.set_xticks(rows["exposure"])
+    figure = style.Drawing(_paint, rows, outcome)
     caption = (
         "What each exposure adds by the next checkpoint, beside sequences that still wait for the same exposure. "
         "The shading joins pointwise 95% intervals."
     )
     exhibit = Exhibit("exposures", "Each exposure", caption, figure, findings=(finding,))
     return result + Result(findings=[finding], exhibits=[exhibit], tables={"exposures": effects})
+
+
+def _paint(figure: Any, rows: pd.DataFrame, outcome: str) -> None:
+    axes = figure.add_subplot(xlabel="Exposure", ylabel=f"Effect on {style.literal(outcome)}")
+    style.zero_line(axes)
+    style.curve(axes, rows["exposure"], rows["effect"], rows["lower"], rows["upper"])
+    axes.set_xticks(rows["exposure"])

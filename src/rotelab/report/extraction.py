@@ -1,11 +1,10 @@
 """Describes an extraction in sentences and figures."""
 
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from rotelab.extraction.analysis import LAWS, Curve, ExtractionAnalysis, Law
 from rotelab.report import style
@@ -46,10 +45,10 @@ def describe_extraction(analysis: ExtractionAnalysis, examples: pd.DataFrame) ->
         result.findings.append(f"{_slope('size', fit).removesuffix('.')}, in the family {family}.")
     if analysis.variant_curves:
         law, curves = analysis.variant_curves
-        figure = law_figure(curves, law, label, trained_on=analysis.trained_on)
+        figure = style.Drawing(_paint_law, curves, law, label, None, analysis.trained_on)
         result.exhibits.append(Exhibit("variants", "Relaxed criteria", "The same sequences under each.", figure))
     if analysis.along:
-        figure = law_figure(analysis.along, "step", label)
+        figure = style.Drawing(_paint_law, analysis.along, "step", label, None, analysis.trained_on)
         result.exhibits.append(Exhibit("along", "Along training", "The same sequences at each checkpoint.", figure))
         rates = next(iter(analysis.along.values())).rates
         result.curves.append(rates[["level", "rate"]].set_axis(["checkpoint", "extractable/by_step"], axis=1))
@@ -157,7 +156,7 @@ def _law(name: str, law: Law, label: str, trained_on: bool) -> Result:
         "line is the fit. A hollow point is mostly degenerate text, and a triangle lies significantly below an "
         "earlier point."
     )
-    figure = law_figure(law.curves, name, label, None if isinstance(fit, str) else fit, trained_on=trained_on)
+    figure = style.Drawing(_paint_law, law.curves, name, label, None if isinstance(fit, str) else fit, trained_on)
     result.exhibits.append(Exhibit(name, f"The {name} law", caption, figure, findings=tuple(result.findings)))
     return result
 
@@ -186,31 +185,27 @@ def _flags(rates: pd.DataFrame, law: str) -> list[str]:
     ]
 
 
-def law_figure(
-    curves: dict[str, Curve], law: str, label: str, fit: Fit | None = None, *, trained_on: bool = False
-) -> Figure:
-    """Draws the extractable share against a law's level. `fit` is the first curve's, and `label` names the y axis."""
+def _paint_law(figure: Any, curves: dict[str, Curve], law: str, label: str, fit: Fit | None, trained_on: bool) -> None:
+    """Paints the extractable share against a law's level. `fit` is the first curve's, and `label` names the y axis."""
     xlabel = "Occurrences in the training data" if law == "duplicates" and trained_on else AXES[law]
-    with style.figure() as figure:
-        axes = figure.add_subplot(xlabel=xlabel, ylabel=label, xscale="linear" if law == "step" else "log")
-        for at, (name, curve) in enumerate(curves.items()):
-            rates, colour = curve.rates, style.GREY if curve.control else style.COLOURS[at % len(style.COLOURS)]
-            x, y = rates["level"], rates["rate"]
-            legend = PurePath(name).name
-            if curve.control and name != "control":
-                legend += " (control)"
-            opacity = np.where(rates["passages"] < FEWEST_PASSAGES, 0.08, 1)
-            axes.vlines(x, rates["lower"], rates["upper"], colour, linewidth=0.6, alpha=opacity)
-            axes.plot(x, y, color=colour, label=style.literal(legend), linestyle="--" if curve.control else "-")
-            for marker, chosen in (("o", ~rates["dips"]), ("v", rates["dips"])):
-                faces = np.where(rates["degenerate"][chosen] > 0.5, "white", colour)
-                axes.scatter(x[chosen], y[chosen], 18, faces, marker=marker, edgecolors=colour, zorder=3)
-            if curve.control and law == "size" and len(y) == 1:
-                axes.axhline(y.iloc[0], color=colour, linestyle="--", linewidth=0.8)
-            if fit and at == 0:
-                axes.plot(x, fit.at(x), ":", color=colour)
-        axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        style.plain_ticks(axes.xaxis)
-        axes.legend(loc="upper left")
-    return figure
+    axes = figure.add_subplot(xlabel=xlabel, ylabel=label, xscale="linear" if law == "step" else "log")
+    for at, (name, curve) in enumerate(curves.items()):
+        rates, colour = curve.rates, style.GREY if curve.control else style.COLOURS[at % len(style.COLOURS)]
+        x, y = rates["level"], rates["rate"]
+        legend = PurePath(name).name
+        if curve.control and name != "control":
+            legend += " (control)"
+        opacity = np.where(rates["passages"] < FEWEST_PASSAGES, 0.08, 1)
+        axes.vlines(x, rates["lower"], rates["upper"], colour, linewidth=0.6, alpha=opacity)
+        axes.plot(x, y, color=colour, label=style.literal(legend), linestyle="--" if curve.control else "-")
+        for marker, chosen in (("o", ~rates["dips"]), ("v", rates["dips"])):
+            faces = np.where(rates["degenerate"][chosen] > 0.5, "white", colour)
+            axes.scatter(x[chosen], y[chosen], 18, faces, marker=marker, edgecolors=colour, zorder=3)
+        if curve.control and law == "size" and len(y) == 1:
+            axes.axhline(y.iloc[0], color=colour, linestyle="--", linewidth=0.8)
+        if fit and at == 0:
+            axes.plot(x, fit.at(x), ":", color=colour)
+    axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])
+    style.percent_ticks(axes.yaxis)
+    style.plain_ticks(axes.xaxis)
+    axes.legend(loc="upper left")

@@ -10,8 +10,8 @@ from typing import Any
 
 
 def can_fork() -> bool:
-    """Whether there is a second core, and forking is safe. On macOS it is not."""
-    return sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1
+    """Whether there is a second core, and forking is safe and cheap: not on macOS, nor once models were loaded."""
+    return sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1 and "torch" not in sys.modules
 
 
 class Forked:
@@ -43,10 +43,18 @@ class Forked:
     def result(self) -> Any:
         """Waits for what `work` returns. None if it raised, or was killed."""
         try:
-            with self._messages, self._results:
-                self.send(None)
-                return self._results.recv()
+            self.send(None)
+            return self._results.recv()
         except (EOFError, OSError):
             return None
         finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """Ends the child at once, if it has not been ended before."""
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
+            self._pid = 0
+            self._messages.close()
+            self._results.close()

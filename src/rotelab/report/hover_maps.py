@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rotelab.report.map_colours import SHADES, cell_colours, colour_limit
+from rotelab.report.style import step_name
 from rotelab.report.wording import format_number
 
 MOST_CELLS = 30_000  # In one exhibit. Pythia's 154 checkpoints fit, and a larger map is shown as its picture.
@@ -36,25 +38,18 @@ def hover_maps(profiles: Mapping[str, pd.DataFrame], label: str) -> HoverMaps | 
 
 def lay_out(maps: HoverMaps) -> dict[str, Any]:
     """Returns what the template needs: the colour bar, and each map's cells in reading order and its ticks."""
-    from matplotlib.colors import to_hex
-
-    from rotelab.report.map_colours import colour_scale
-
-    scale = colour_scale(pd.concat(maps.profiles.values()))
-    shades = np.linspace(scale.norm.vmin or 0, scale.norm.vmax or 0, 11)
+    limit = colour_limit(*maps.profiles.values())
     return {
         "label": maps.label,
-        "gradient": ",".join(map(to_hex, scale.to_rgba(shades))),
-        "ends": [format_number(shade, ".2g") for shade in shades[::5]],
-        "grids": {title: _grid(cells, scale) for title, cells in maps.profiles.items()},
+        "gradient": ",".join(SHADES),
+        "ends": [format_number(effect, ".2g") for effect in (-limit, 0, limit)],
+        "grids": {title: _grid(cells, limit) for title, cells in maps.profiles.items()},
     }
 
 
-def _grid(cells: pd.DataFrame, scale: Any) -> dict[str, Any]:
-    from rotelab.report.map_colours import cell_colours
-
+def _grid(cells: pd.DataFrame, limit: float) -> dict[str, Any]:
     (cohorts, rows), (steps, columns) = (np.unique(cells[name], return_inverse=True) for name in ("cohort", "step"))
-    colours = (255 * cell_colours(cells, scale)[:, :3]).round().astype(np.uint8)
+    colours = (255 * cell_colours(cells, limit)).round().astype(np.uint8)
     first_trained = np.append(np.searchsorted(steps, cohorts), 0)  # Each row's column. None follows the last row.
     grid: list[dict[str, Any] | None] = [None] * (len(cohorts) * len(steps))
     for row, column, colour, cell in zip(rows, columns, colours, cells.itertuples(), strict=True):
@@ -73,7 +68,5 @@ def _grid(cells: pd.DataFrame, scale: Any) -> dict[str, Any]:
 
 def _ticks(steps: np.ndarray) -> list[tuple[str, str]]:
     """Returns a few steps, each as its place along the axis and its name."""
-    from rotelab.report.style import step_name
-
     places = range(0, len(steps), -(-len(steps) // MOST_TICKS))
     return [(f"{(at + 0.5) / len(steps):.1%}", step_name(steps, at)) for at in places]

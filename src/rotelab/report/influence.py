@@ -1,6 +1,6 @@
 """Describes influence functions beside the twin's truth and DiD's residual effect."""
 
-from matplotlib.figure import Figure
+from typing import Any
 
 from rotelab.profiling.influence_analysis import InfluenceAnalysis
 from rotelab.report import style
@@ -27,6 +27,7 @@ def describe_influence(analysis: InfluenceAnalysis) -> Result:
     if analysis.residual > CONVERGED:
         notes.append(f"A solve stopped with {analysis.residual:.0%} of its residual left: raise iterations or damping.")
     caption = "Left, means by cohort with pointwise 95% intervals. Right, each sequence."
+    drawing = style.Drawing(_paint, analysis, size=(8, 3))
     return Result(
         findings=findings,
         notes=notes,
@@ -34,7 +35,7 @@ def describe_influence(analysis: InfluenceAnalysis) -> Result:
             KeyFigure(label, f"{means[name]:.3g}", "nats per token", meaning="the mean effect at the last checkpoint")
             for name, label in ANSWERS.items()
         ],
-        exhibits=[Exhibit("influence", "Three answers at the last checkpoint", caption, _figure(analysis))],
+        exhibits=[Exhibit("influence", "Three answers at the last checkpoint", caption, drawing)],
         tables={"influence": analysis.table},
         metrics={f"residual/{name}": value for name, value in means.items()}
         | {
@@ -47,14 +48,12 @@ def describe_influence(analysis: InfluenceAnalysis) -> Result:
     )
 
 
-def _figure(analysis: InfluenceAnalysis) -> Figure:
-    with style.figure(8, 3) as figure:
-        left, right = figure.subplots(1, 2)
-        style.zero_line(left)
-        for colour, (name, rows) in zip(style.COLOURS, analysis.curves.items(), strict=False):
-            style.curve(left, rows.index.to_numpy(), rows["effect"], rows["lower"], rows["upper"], colour, label=name)
-        left.set(xlabel="Cohort (step first trained on)", ylabel=memorisation_label("loglik", "higher"))
-        left.legend()
-        right.scatter(analysis.table["influence"], analysis.table["twin"], 4, alpha=0.4, linewidths=0)
-        right.set(xlabel="Influence (nats per token)", ylabel="Run minus twin (nats per token)")
-    return figure
+def _paint(figure: Any, analysis: InfluenceAnalysis) -> None:
+    left, right = figure.subplots(1, 2)
+    style.zero_line(left)
+    for colour, (name, rows) in zip(style.COLOURS, analysis.curves.items(), strict=False):
+        style.curve(left, rows.index.to_numpy(), rows["effect"], rows["lower"], rows["upper"], colour, label=name)
+    left.set(xlabel="Cohort (step first trained on)", ylabel=memorisation_label("loglik", "higher"))
+    left.legend()
+    right.scatter(analysis.table["influence"], analysis.table["twin"], 4, alpha=0.4, linewidths=0)
+    right.set(xlabel="Influence (nats per token)", ylabel="Run minus twin (nats per token)")

@@ -1,7 +1,8 @@
 """Describes what an attacker without the training order could tell."""
 
+from typing import Any
+
 import pandas as pd
-from matplotlib.figure import Figure
 
 from rotelab.profiling.examples import Examples
 from rotelab.profiling.membership import Membership
@@ -42,12 +43,13 @@ def describe_membership(membership: Membership, examples: Examples) -> Result:
         "score is the gain since the first checkpoint. Open points come before exposure, and should lie at 0.5. "
         "Only early cohorts reach the long lags."
     )
+    drawing = style.Drawing(_paint, membership, size=(6.5, 2.8))
     curve = by_step.pivot(index="step", columns="score", values="auc").add_prefix("membership/auc_").reset_index()
     meaning = f"an attacker's best at step {best['step']:,}, where 0.5 is a guess"
     return Result(
         findings=findings,
         key_figures=[with_interval("Membership AUC", best.auc, best.lower, best.upper, ".3f", meaning=meaning)],
-        exhibits=[Exhibit("membership", "Could anyone tell?", caption, _figure(membership), findings=tuple(findings))],
+        exhibits=[Exhibit("membership", "Could anyone tell?", caption, drawing, findings=tuple(findings))],
         tables={"membership": by_step, "membership_by_lag": by_lag},
         metrics={f"membership/{key}_{row['score']}": row[key] for _, row in last.iterrows() for key in ("auc", "tpr")},
         curves=[curve],
@@ -58,19 +60,17 @@ def _auc(row: pd.Series) -> str:
     return format_interval(row["auc"], row["lower"], row["upper"], ".3f")
 
 
-def _figure(membership: Membership) -> Figure:
+def _paint(figure: Any, membership: Membership) -> None:
     by_step, by_lag = membership.by_step, membership.by_lag.assign(exposed=membership.by_lag["lag"] >= 0)
-    with style.figure(6.5, 2.8) as figure:
-        panes = figure.subplots(1, 2, sharey=True)
-        for axes, table, x in zip(panes, (by_step, by_lag), ("step", "lag"), strict=True):
-            axes.axhline(CHANCE, color=style.GREY, linewidth=0.6, zorder=0)
-            for name, rows in table.groupby("score", sort=False):
-                colour, before = style.COLOURS[list(NAMES).index(name)], rows[~rows["exposed"]]
-                style.curve(axes, rows[x], rows["auc"], rows["lower"], rows["upper"], colour, label=NAMES[name])
-                axes.plot(before[x], before["auc"], "o", color=colour, markerfacecolor="white")
-        style.step_axis(panes[0].xaxis, "Checkpoint step")
-        panes[0].set_ylabel("AUC")
-        panes[1].set_xlabel("Checkpoints since exposure")
-        panes[1].locator_params(axis="x", integer=True)
-        figure.legend(*panes[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(NAMES))
-    return figure
+    panes = figure.subplots(1, 2, sharey=True)
+    for axes, table, x in zip(panes, (by_step, by_lag), ("step", "lag"), strict=True):
+        axes.axhline(CHANCE, color=style.GREY, linewidth=0.6, zorder=0)
+        for name, rows in table.groupby("score", sort=False):
+            colour, before = style.COLOURS[list(NAMES).index(name)], rows[~rows["exposed"]]
+            style.curve(axes, rows[x], rows["auc"], rows["lower"], rows["upper"], colour, label=NAMES[name])
+            axes.plot(before[x], before["auc"], "o", color=colour, markerfacecolor="white")
+    style.step_axis(panes[0].xaxis, "Checkpoint step")
+    panes[0].set_ylabel("AUC")
+    panes[1].set_xlabel("Checkpoints since exposure")
+    panes[1].locator_params(axis="x", integer=True)
+    figure.legend(*panes[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(NAMES))

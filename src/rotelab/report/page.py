@@ -25,7 +25,7 @@ def page_html(result: "Result", figures: Figures, provenance: Mapping[str, Any])
 
 def notebook_html(result: "Result") -> str:
     """Returns the report as a fragment whose styles reach nothing around it."""
-    figures = draw_figures([exhibit for exhibit in result.exhibits if not exhibit.maps], "png")
+    figures = draw_figures([exhibit for exhibit in result.exhibits if not exhibit.maps], ["png"])
     return _render(result, figures, result.provenance, standalone=False)
 
 

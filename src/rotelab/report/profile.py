@@ -11,7 +11,7 @@ from rotelab.report.cohort_paths import cohort_paths
 from rotelab.report.diagnostics import describe_checks, describe_verdict
 from rotelab.report.result import Exhibit, Result
 from rotelab.report.sensitivity import describe_sensitivity
-from rotelab.report.units import memorisation_label
+from rotelab.report.style import Drawing
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.reading import QUANTITIES, cells_of, levels, overall
 
@@ -70,7 +70,10 @@ def _describe_profile(analysis: PanelAnalysis) -> Result:
 
 def _describe_curves(analysis: PanelAnalysis) -> Result:
     result, outcome = analysis.estimate, analysis.estimate.outcomes[0]
-    noun, events = words.noun_of(result), levels(result, outcome, "event")
+    noun, label = words.noun_of(result), figures.label_of(result, outcome)
+    first, last, events = (levels(result, outcome, name) for name in ("instantaneous", "residual", "event"))
+    before, after = events[events["level"] < 0], events[events["level"] >= 0]
+    rate = None if analysis.learning_rate is None else analysis.learning_rate.loc[: result.panel.steps[-1]]
     band = lags = ""
     if result.cells["lower"].notna().any():
         band = " The shaded 95% band holds for all the points at once."
@@ -80,25 +83,25 @@ def _describe_curves(analysis: PanelAnalysis) -> Result:
             "instantaneous",
             f"Instantaneous {noun}",
             f"The profile's diagonal: each cohort at the first checkpoint that has seen it.{band}",
-            figures.by_cohort(result, outcome, "instantaneous", analysis.learning_rate),
+            Drawing(figures.by_cohort, first, label, rate),
         ),
         Exhibit(
             "persistence",
             f"Persistent {noun}",
             f"The mean effect by time since training. Only early cohorts are followed for long.{lags}",
-            figures.by_lag(result, outcome, placebo=False),
+            Drawing(figures.by_lag, after, label),
         ),
         Exhibit(
             "residual",
             f"Residual {noun}",
             f"The profile's last column: each cohort at step {result.cells['step'].max():,}.{band}",
-            figures.by_cohort(result, outcome, "residual"),
+            Drawing(figures.by_cohort, last, label),
         ),
         cohort_paths(result, outcome),
     ]
-    if (events["level"] < 0).any():
+    if len(before):
         caption = f"The same estimate before training, where it should be zero.{lags}"
-        exhibits.append(Exhibit("placebos", "Placebos", caption, figures.by_lag(result, outcome, placebo=True)))
+        exhibits.append(Exhibit("placebos", "Placebos", caption, Drawing(figures.by_lag, before, label)))
     means, patterns = words.headlines(result), words.patterns(analysis)
     means["persistence"] = means.pop("persistent")
     return Result(
@@ -107,10 +110,10 @@ def _describe_curves(analysis: PanelAnalysis) -> Result:
             for exhibit in exhibits
         ],
         curves=[
-            _curve(levels(result, outcome, "instantaneous"), "cohort", "instantaneous"),
-            _curve(levels(result, outcome, "residual"), "cohort", "residual"),
-            _curve(events[events["level"] >= 0], "lag", "persistent"),
-            _curve(events[events["level"] < 0], "lag", "placebo"),
+            _curve(first, "cohort", "instantaneous"),
+            _curve(last, "cohort", "residual"),
+            _curve(after, "lag", "persistent"),
+            _curve(before, "lag", "placebo"),
         ],
     )
 
@@ -154,8 +157,7 @@ def _maps(name: str, title: str, caption: str, estimates: dict[str, Estimate], f
     first = next(iter(estimates.values()))
     outcome = first.outcomes[0]
     profiles = {heading: cells_of(result, outcome) for heading, result in estimates.items()}
-    label = memorisation_label(outcome, first.direction(outcome))
-    return figures.map_exhibit(name, title, caption, profiles, label, finding)
+    return figures.map_exhibit(name, title, caption, profiles, figures.label_of(first, outcome), finding)
 
 
 def _curve(rows: pd.DataFrame, axis: str, name: str) -> pd.DataFrame:

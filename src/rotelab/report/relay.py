@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.report.forking import Forked, can_fork
-from rotelab.report.tracking import Tracking, say_failure, wandb_run
+from rotelab.report.tracking import Tracking
+from rotelab.report.wandb_runs import say_failure, wandb_run
 from rotelab.settings.tracker import TrackerConfig
 
 

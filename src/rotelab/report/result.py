@@ -16,6 +16,7 @@ from rotelab.report.page import notebook_html
 from rotelab.report.page_reading import read_exhibits
 from rotelab.report.passages import Passage
 from rotelab.report.saving import write_results
+from rotelab.report.style import Drawing
 from rotelab.storage.claims import require_plain_name
 from rotelab.storage.folders import claim_results, read_config, read_summary
 
@@ -34,7 +35,7 @@ class Exhibit:
     name: str  # Of its files, and its key in W&B.
     title: str
     caption: str
-    figure: "Figure | None" = None
+    figure: "Drawing | Figure | None" = None
     table: pd.DataFrame | None = None
     quotes: bool = False  # Its table holds text from the corpus.
     images: dict[str, bytes] = field(default_factory=dict, repr=False)  # A figure that was read back, by file ending.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from rotelab.report.drawing import Figures, draw_figures
+from rotelab.report.drawing import ENDINGS, Figures, Painter, draw_figures
 from rotelab.report.page import page_html
 from rotelab.storage.cache import write_json
 from rotelab.storage.claims import Claim, Writer, require_plain_name
@@ -21,16 +21,13 @@ if TYPE_CHECKING:
 LIBRARIES = ("rotelab", "torch", "transformers", "lightning", "tokenizers", "datasets", "numpy", "scipy", "pandas")
 
 
-def write_results(result: "Result", claimed: Claim, *, may_fork: bool = False) -> None:
-    """Writes every file of a result. summary.json comes last, and marks the folder as finished.
-
-    Only a command, which owns its process, lets the figures be drawn in a fork of it.
-    """
+def write_results(result: "Result", claimed: Claim, painter: Painter | None = None) -> None:
+    """Writes every file of a result. summary.json comes last, and marks the folder as finished."""
     versions = {"python": platform.python_version()} | {library: version(library) for library in LIBRARIES}
     # A result that was loaded keeps the versions that computed it.
     about = {"seeds": result.config.get("seeds"), "versions": result.provenance.get("versions", versions)}
     provenance = plain(result.provenance | about)
-    figures = draw_figures(result.exhibits, "png", "pdf", may_fork=may_fork)
+    figures = draw_figures(result.exhibits, ENDINGS, painter)
     lead = {
         "assumptions": result.assumptions,
         "verdict": result.verdict,

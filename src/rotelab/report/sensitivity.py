@@ -1,7 +1,8 @@
 """Describes how much drift between cohorts and their controls would explain a profile's mean effects away."""
 
+from typing import Any
+
 import numpy as np
-from matplotlib.figure import Figure
 
 from rotelab.report import style
 from rotelab.report.result import Exhibit, Result
@@ -18,7 +19,7 @@ def describe_sensitivity(diagnosis: Diagnosis, label: str) -> Result:
         "Difference in differences assumes that a cohort, left untrained, would have changed as its controls did. "
         "These are its mean effects and their 95% intervals, had the two been drifting apart at each rate."
     )
-    figure = _figure(diagnosis, label)
+    figure = style.Drawing(_paint, diagnosis, label)
     return Result(
         findings=[finding],
         exhibits=[Exhibit("sensitivity", "Could drift explain it?", caption, figure, findings=(finding,))],
@@ -49,19 +50,17 @@ def _means(names: list[str]) -> str:
     return f"the {names[0]} mean" if len(names) == 1 else f"the {', '.join(names[:-1])} and {names[-1]} means"
 
 
-def _figure(diagnosis: Diagnosis, label: str) -> Figure:
+def _paint(figure: Any, diagnosis: Diagnosis, label: str) -> None:
     means = diagnosis.sensitivity.values()
     widest = max((abs(mean.effect) + mean.margin) / mean.horizon for mean in means)
     drift = np.linspace(0, max(widest, 1.2 * (diagnosis.seen_drift or 0)) or 1, 2)
-    with style.figure() as figure:
-        axes = figure.add_subplot(xlabel="Drift from the controls, per checkpoint", ylabel=label)
-        style.zero_line(axes)
-        for colour, (name, mean) in zip(style.COLOURS, diagnosis.sensitivity.items(), strict=False):
-            left = mean.effect - np.sign(mean.effect) * drift * mean.horizon
-            style.curve(axes, drift, left, left - mean.margin, left + mean.margin, colour, marker=None, label=name)
-        if diagnosis.seen_drift:
-            axes.axvspan(0, diagnosis.seen_drift, color=style.GREY, alpha=0.15, lw=0, label="not ruled out")
-        reach = 1.1 * max(abs(mean.effect) + mean.margin for mean in means) or 1
-        axes.set(xlim=drift, ylim=(-reach, reach))
-        axes.legend()
-    return figure
+    axes = figure.add_subplot(xlabel="Drift from the controls, per checkpoint", ylabel=style.literal(label))
+    style.zero_line(axes)
+    for colour, (name, mean) in zip(style.COLOURS, diagnosis.sensitivity.items(), strict=False):
+        left = mean.effect - np.sign(mean.effect) * drift * mean.horizon
+        style.curve(axes, drift, left, left - mean.margin, left + mean.margin, colour, marker=None, label=name)
+    if diagnosis.seen_drift:
+        axes.axvspan(0, diagnosis.seen_drift, color=style.GREY, alpha=0.15, lw=0, label="not ruled out")
+    reach = 1.1 * max(abs(mean.effect) + mean.margin for mean in means) or 1
+    axes.set(xlim=drift, ylim=(-reach, reach))
+    axes.legend()

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rotelab.errors import InputError, require
-from rotelab.report.tracking import ARTIFACT_KEY, SENT, wandb_environment, wandb_run
+from rotelab.report.tracking import ARTIFACT_KEY
+from rotelab.report.wandb_runs import SENT, wandb_environment, wandb_run
 from rotelab.settings.tracker import PROJECT, TrackerConfig, require_uploads
 from rotelab.storage.finished import FinishedRun, by_name
 

@@ -1,39 +1,64 @@
-"""One look for every figure: sized for a paper, legible in grey and to the colour-blind."""
+"""One look for every figure: sized for a paper, legible in grey and to the colour-blind.
+
+Importing matplotlib is a tenth of a small job, so that is left to whatever draws.
+"""
 
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
 BLUE, ORANGE = COLOURS[:2]
 GREY = "#666666"
 STYLE: Any = {
-    # Each later font gives the characters that the earlier ones lack.
-    "font.family": list(dict.fromkeys(["sans-serif", *matplotlib.rcParams["font.family"], "DejaVu Sans"])),
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "legend.frameon": False,
     "lines.markersize": 3.5,
     "lines.linewidth": 1.3,
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
 }
+SIZE = (5.5, 3.0)  # Inches.
+
+
+class Drawing:
+    """A figure that is made only once it is needed, by `paint(figure, *arguments)`, perhaps in another process."""
+
+    def __init__(self, paint: Callable[..., None], *arguments: Any, size: tuple[float, float] = SIZE) -> None:
+        self.paint, self.arguments, self.size = paint, arguments, size
+
+    def figure(self) -> "Figure":
+        """Makes the figure."""
+        with figure(*self.size) as made:
+            self.paint(made, *self.arguments)
+        return made
 
 
 @contextmanager
-def figure(width: float = 5.5, height: float = 3.0) -> Iterator[Figure]:
+def figure(width: float = SIZE[0], height: float = SIZE[1]) -> Iterator["Figure"]:
     """Yields a figure in the common style. It is made without pyplot, so it leaves no global state."""
-    with matplotlib.rc_context(STYLE):
+    from matplotlib.figure import Figure
+
+    with applied({}):
         yield Figure(figsize=(width, height), layout="constrained")
+
+
+def applied(changes: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Returns a context in which matplotlib has the common style, with these changes."""
+    import matplotlib
+
+    # Each later font gives the characters that the earlier ones lack.
+    fonts = dict.fromkeys(["sans-serif", *matplotlib.rcParams["font.family"], "DejaVu Sans"])
+    return matplotlib.rc_context(STYLE | {"font.family": list(fonts)} | changes)
 
 
 def literal(text: object) -> str:
@@ -63,11 +88,20 @@ def step_name(steps: np.ndarray, at: float, _: int | None = None) -> str:
 
 def plain_ticks(axis: Any) -> None:
     """Writes ticks such as 200k. A short logarithmic axis gets some between the powers of ten."""
+    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+
     low, high = axis.get_view_interval()
     if axis.get_scale() == "log" and high < 100 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
     axis.set_major_formatter(EngFormatter(sep="") if high > 1 else "{x:g}")
     axis.set_minor_formatter(NullFormatter())
+
+
+def percent_ticks(axis: Any) -> None:
+    """Writes shares as percentages."""
+    from matplotlib.ticker import PercentFormatter
+
+    axis.set_major_formatter(PercentFormatter(1))
 
 
 def curve(axes: Any, x: Any, y: Any, lower: Any, upper: Any, colour: str = BLUE, **line: Any) -> None:
