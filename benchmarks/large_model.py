@@ -15,8 +15,8 @@ import torch
 from common import peak_mb
 from transformers import AutoModelForCausalLM, GPTNeoXConfig
 
-from rotelab.allocator import reuse_freed_memory
 from rotelab.data.sequences import Sequences
+from rotelab.process import reuse_freed_memory
 from rotelab.runs.saved import saved_model
 from rotelab.runs.scores import score_checkpoints
 from rotelab.settings.scoring import ScoringConfig

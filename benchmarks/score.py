@@ -1,9 +1,16 @@
-"""rotelab.score beside whole-logits scoring and beside the model's bare forward pass."""
+"""rotelab.score beside CTranslate2's score_batch at its best settings, in float32, on three shapes of work."""
 
 import argparse
+import json
+import tempfile
+from itertools import product
+from pathlib import Path
 
+import ctranslate2
+import numpy as np
 import torch
 from common import best_of, prose_rows
+from scipy.stats import gmean
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rotelab
@@ -12,48 +19,53 @@ from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.linear import native_precisions
 from rotelab.scoring.scores import score_batches
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--model", default="EleutherAI/pythia-70m-deduped")
-parser.add_argument("--rows", type=int, default=6)
-parser.add_argument("--length", type=int, default=2049)
-parser.add_argument("--device", default="cpu")
-parser.add_argument("--peer-dtype", default="float32")
-parser.add_argument("--peer-batch", type=int, default=1)
-args = parser.parse_args()
-
-model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).to(args.device)
-peer = AutoModelForCausalLM.from_pretrained(args.model, dtype=args.peer_dtype).to(args.device)
-rows = prose_rows(AutoTokenizer.from_pretrained(args.model), args.rows, args.length)
-batches = torch.as_tensor(rows, device=args.device).split(args.peer_batch)
+# Model, sequences, and their least and greatest length.
+USUAL = [
+    ("EleutherAI/pythia-70m-deduped", 8, 2049, 2049),
+    ("EleutherAI/pythia-14m", 512, 65, 97),
+    ("HuggingFaceTB/SmolLM2-135M", 32, 257, 321),
+]
+OTHERS = [("gpt2", 48, 20, 400), ("EleutherAI/pythia-160m", 12, 700, 900), ("EleutherAI/pythia-70m", 800, 6, 20)]
 
 
-@torch.inference_mode()
-def whole_logits():
-    scores = []
-    for ids in batches:
-        logp = peer(ids[:, :-1], use_cache=False).logits.log_softmax(-1)
-        own = logp.gather(-1, ids[:, 1:, None])
-        rank = (logp > own).sum(-1)
-        parts = own[..., 0], rank == 0, rank, -(logp.exp() * logp).sum(-1)
-        scores.append(torch.stack([part.float().mean(1) for part in parts], 1))
-    return torch.cat(scores).cpu().numpy()
+def peer_at_its_best(folder, ids):
+    """Tries the cores on one batch and on a batch each, with batches of three sizes. Returns the fastest call."""
+    vocabulary, cores = json.loads(Path(folder, "vocabulary.json").read_text()), torch.get_num_threads()
+    tokens = [[vocabulary[token] for token in sequence] for sequence in ids]
+    sizes = {max(1, budget // max(map(len, ids))) for budget in (512, 2048, 4096)}
+
+    def call(inter, size):
+        peer = ctranslate2.Generator(folder, compute_type="float32", inter_threads=inter, intra_threads=cores // inter)
+        return lambda: peer.score_batch(tokens, max_batch_size=size, max_input_length=0)
+
+    return call(*min(product({1, cores}, sizes), key=lambda settings: best_of(call(*settings), 1)[0]))
 
 
-@torch.inference_mode()
-def forward_only():
-    return [peer(ids[:, :-1], use_cache=False).logits[0, 0, 0].item() for ids in batches]
-
-
-ours, scores = best_of(lambda: rotelab.score(model, rows))
-theirs, plain = best_of(whole_logits)
-bare, _ = best_of(forward_only)
-print(f"rotelab.score   {ours:6.2f} s, {rows.size / ours:,.0f} tokens per second")
-print(f"whole logits    {theirs:6.2f} s, {theirs / ours:.2f}x")
-print(f"forward alone   {bare:6.2f} s, {bare / ours:.2f}x")
-print("largest differences", abs(scores - plain).max().to_dict())
-for precision in native_precisions(torch.device(args.device)):
-    fast, results = best_of(
-        lambda p=precision: list(score_batches(Backbone(model, p), Sequences.from_array(rows), None))
+def compare(name, count, least, most):
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    lengths = np.random.default_rng(0).integers(least, most + 1, count)
+    rows = prose_rows(AutoTokenizer.from_pretrained(name), count, most)
+    ids = [row[:length] for row, length in zip(rows, lengths, strict=True)]
+    sequences = Sequences.from_lengths(np.concatenate(ids), lengths)
+    with tempfile.TemporaryDirectory() as folder:
+        ctranslate2.converters.TransformersConverter(name).convert(folder, quantization="float32", force=True)
+        calls = {"ours": lambda: rotelab.score(model, ids), "peer": peer_at_its_best(folder, ids)}
+    for precision in native_precisions(model.device):
+        calls[precision] = lambda p=precision: list(score_batches(Backbone(model, p), sequences, None))
+    rounds = [{side: best_of(call, 1) for side, call in calls.items()} for _ in range(3)]  # In turn, against drift.
+    seconds = {side: min(timed[side][0] for timed in rounds) for side in calls}
+    ours, ratio = seconds.pop("ours"), seconds.pop("peer") / min(timed["ours"][0] for timed in rounds)
+    theirs = [np.mean(result.log_probs) for result in rounds[0]["peer"][1]]
+    print(
+        f"{name}, {count} of {least} to {most} tokens: {ours:.2f} s, {lengths.sum() / ours:,.0f} tokens per second, "
+        f"{ratio:.2f}x CTranslate2, within {abs(rounds[0]['ours'][1]['loglik'] - theirs).max():.0e} nats per token",
+        *(f"{precision} is {ours / fast:.2f}x float32" for precision, fast in seconds.items()),
+        sep="; ",
+        flush=True,
     )
-    error = sum(values[:, 0].sum() for _, values in results) / len(rows) - scores["loglik"].mean()
-    print(f"{precision:15} {fast:6.2f} s, {theirs / fast:.2f}x whole logits, mean error {error:+.5f} nats")
+    return ratio
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--others", action="store_true", help="three shapes that nothing was tuned to")
+print(f"geometric mean {gmean([compare(*case) for case in (OTHERS if parser.parse_args().others else USUAL)]):.2f}x")

@@ -11,11 +11,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from rotelab.allocator import reuse_freed_memory
 from rotelab.cli import commands
 from rotelab.cli.catalog import COMMANDS
 from rotelab.cli.failures import exit_with, explain
 from rotelab.errors import require
+from rotelab.process import reuse_freed_memory
 from rotelab.storage.cache import Cache
 from rotelab.storage.device_locks import share_devices
 from rotelab.storage.folders import claim_results, flatten

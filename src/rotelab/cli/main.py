@@ -14,6 +14,7 @@ import rotelab.conf
 from rotelab.cli.arguments import for_hydra
 from rotelab.cli.catalog import COMMANDS
 from rotelab.errors import require
+from rotelab.process import spin_briefly
 from rotelab.terminal import escape_output
 
 INTERRUPTED, TERMINATED = 130, 143
@@ -26,6 +27,7 @@ def main() -> None:
     # As an exception, the signal lets the job write what it has scored.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     escape_output()
+    spin_briefly()
     sys.excepthook = traceback.print_exception  # Without colours, which would be escaped.
     try:
         _dispatch(sys.argv[1:])

@@ -107,7 +107,8 @@ def train(run: TrainingRun, on_step: Observer | None = None) -> TrainingRun:
 def variant(run: TrainingRun, name: str | None = None, **changes: Any) -> TrainingRun:
     """An untrained run like this one, with some fields of its `TrainingSpec` changed, such as `batches` or `model`."""
     retraining = run.known_retraining()
-    spec = replace(retraining.spec, **changes)
+    like = None if "model" in changes else run.provenance.get("training")
+    spec = replace(retraining.spec, like=like, **changes)
     return replace(
         run,
         name=name or run.name,

@@ -20,8 +20,8 @@ from typing import IO, Any
 
 import cloudpickle
 
-from rotelab.allocator import reuse_freed_memory
 from rotelab.errors import InputError
+from rotelab.process import reuse_freed_memory
 from rotelab.progress import Advance, hide_progress
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.claims import Claim

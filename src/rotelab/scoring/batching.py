@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rotelab.allocator import reuse_freed_blocks
 from rotelab.data.sequences import Sequences
 from rotelab.errors import InputError
+from rotelab.process import reuse_freed_blocks
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.linear import FastLinear
 from rotelab.scoring.precision import process_settings, thread_settings

@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -37,9 +37,9 @@ from rotelab.training.resume import RESUME, checkpoint_digest, load_resume_state
 from rotelab.training.room import require_room
 from rotelab.training.spec import Observer, TrainingSpec, plug_in
 
-# Up to this width, two halves of a batch on one thread each are as fast as all cores on the whole,
-# and give the same bits however many cores a launcher leaves.
-HALVED_WIDTH = 96
+# Up to these widths, two halves of a batch on one thread each are as fast as any number of cores on the whole, and as
+# two cores. They wait for each other once a step, and give the same bits however few cores a launcher leaves.
+NARROW, HALVED_ON_TWO = 96, 256
 
 
 class _Resumable(lightning.Callback):
@@ -91,11 +91,10 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
     require_room(spec, folder, device)
     model, callbacks = initial_model(spec), [_callback(given) for given in settings.callbacks]
     model.config.rotelab_order = LoggedOrder.from_batches(spec.batches, 0).digest
-    narrow = device.type == "cpu" and isinstance(spec.model, ToyConfig) and spec.model.width <= HALVED_WIDTH
 
     log, optimizer_state = _take_up(spec, folder, model, callbacks, observe)
     done = max(log["checkpoints"], default=0)
-    log.setdefault("threads", 1 if narrow else torch.get_num_threads())
+    log |= _share_of_work(spec, device, log if done else spec.like)
     recorder = LightningRecorder(
         folder,
         save_every=settings.checkpoint_every,
@@ -123,12 +122,17 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
             enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in callbacks),
             enable_model_summary=False,
         )
-        module = LanguageModel(model, spec, done, optimizer_state, helper if narrow and _can_halve(spec) else None)
+        module = LanguageModel(model, spec, done, optimizer_state, helper if log["halved"] else None)
         trainer.fit(module, MicroBatches(spec, done))
     reached = done + trainer.global_step
     require(reached == settings.steps, f"a callback stopped training at step {reached}: lower trainer.steps instead")
 
-    environment = {"device": device.type, "threads": log["threads"], "torch": torch.__version__}
+    environment = {
+        "device": device.type,
+        "threads": log["threads"],
+        "halved": log["halved"],
+        "torch": torch.__version__,
+    }
     write_json(folder / "environment.json", environment)
     for name in (RESUME, layout.MARK):
         (folder / name).unlink(missing_ok=True)
@@ -144,6 +148,16 @@ def _saver(adapted: Any) -> Any:
     """Saves only the adapter. Left to itself, peft would ask the Hub at each save whether the vocabulary has grown."""
     save = partial(adapted.save_pretrained, save_embedding_layers=False)
     return SimpleNamespace(config=adapted.config, save_pretrained=save)
+
+
+def _share_of_work(spec: TrainingSpec, device: torch.device, like: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Returns the threads to train on, and whether a helper takes half of each batch. The last bits depend on both."""
+    width = spec.model.width if device.type == "cpu" and isinstance(spec.model, ToyConfig) else math.inf
+    threads, can_halve = torch.get_num_threads(), _can_halve(spec)
+    if like:
+        return {"threads": like["threads"], "halved": can_halve and like.get("halved", width <= NARROW)}
+    halved = can_halve and width <= (HALVED_ON_TWO if threads <= 2 else NARROW)
+    return {"threads": 1 if halved or width <= NARROW else threads, "halved": halved}
 
 
 def _can_halve(spec: TrainingSpec) -> bool:

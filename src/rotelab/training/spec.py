@@ -49,6 +49,7 @@ class TrainingSpec:
     from_text: bool = False  # The tokenizer made the sequences, so their digest covers it.
     replica: int = 0  # Above 0, the same spec is trained anew and not found in the cache.
     base: Pretrained | None = None
+    like: Mapping[str, Any] | None = None  # The environment of a run whose threads, and so whose rounding, to take.
 
     @property
     def key(self) -> list[Any]:

@@ -1,11 +1,17 @@
-"""Tunes the memory allocator of a job's process."""
+"""Tunes a job's process: its memory allocator, and how its threads wait."""
 
 import ctypes
+import os
 import platform
 
-import numpy as np
-
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+SPINS = 10_000  # About 0.2 ms, which spans the gap between two operations. GNU OpenMP's default is 30 times that.
+
+
+def spin_briefly() -> None:
+    """Has PyTorch's idle threads sleep soon, for a busy machine needs their cores. It must come before its import."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", str(SPINS))
 
 
 def reuse_freed_memory() -> None:
@@ -21,4 +27,6 @@ def reuse_freed_blocks() -> None:
 
     Left to itself, it raises both thresholds to suit the largest block that has been freed, up to 32 MiB.
     """
+    import numpy as np
+
     np.empty((1 << 25) - (1 << 16), np.uint8)
