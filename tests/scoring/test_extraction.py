@@ -5,7 +5,7 @@ from support import greedy, tiny_model
 import rotelab
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.decoding import generated_batches
-from rotelab.scoring.greedy import verdict_batches
+from rotelab.scoring.greedy import extractable_batches
 from rotelab.scoring.shortcuts import PLAIN
 
 SUFFIX = 14
@@ -50,7 +50,7 @@ def test_contexts_that_share_a_pass_get_their_own_verdicts():
     rows, _ = rows_and_verdicts(model, 12)
     contexts = [3, 9, 11, 17]
     spans = np.broadcast_to(np.add.outer(contexts, [0, 6]), (len(rows), 4, 2))
-    shared = np.concatenate([values for _, values in verdict_batches(Backbone(model), rows, spans, 7)])
+    shared = np.concatenate([values for _, values in extractable_batches(Backbone(model), rows, spans, 7)])
     alone = [(greedy(model, rows[:, :context], 6) == rows[:, : context + 6]).all(axis=1) for context in contexts]
     np.testing.assert_array_equal(shared.T, alone)
 

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ from support import tiny_model, whole_logits_scores
 from torch.nn import functional
 
 import rotelab
+from rotelab.data.sequences import Sequences
 from rotelab.scoring import attention, batching, fusion
 from rotelab.scoring.backbone import Backbone
+from rotelab.scoring.head import CPU_BLOCK, Head
 from rotelab.scoring.linear import uses_onednn
 from rotelab.scoring.predictions import Predictions, fold_blocks, reduce_whole
+from rotelab.scoring.scores import score_batches
 from rotelab.scoring.shortcuts import PLAIN
 
 needs_onednn = pytest.mark.skipif(not uses_onednn(torch.empty(0)), reason="oneDNN is used only on x86")
@@ -127,7 +131,7 @@ def test_fused_layers_equal_transformers(kind, shape, monkeypatch, threads):
 
 def test_layers_that_transformers_has_changed_are_not_fused(monkeypatch, threads):
     threads(1)
-    monkeypatch.setattr(fusion, "_checked_class", fusion._checked_class.__wrapped__)
+    Backbone(tiny_model("llama"))
     monkeypatch.setattr("transformers.models.llama.modeling_llama.rotate_half", lambda vectors: vectors.flip(-1))
     model, ids = tiny_model("llama"), np.random.default_rng(0).integers(0, 97, (3, 60))
     np.testing.assert_allclose(rotelab.score(model, ids)["loglik"], whole_logits_scores(model, ids)[:, 0], atol=1e-5)
@@ -178,3 +182,49 @@ def test_threads_shrink_their_batches_when_memory_runs_out(threads, monkeypatch)
     expected = rotelab.score(model, ids)
     monkeypatch.setattr(Backbone, "hidden", cramped)
     np.testing.assert_allclose(rotelab.score(model, ids), expected, atol=1e-5)
+
+
+def test_a_sequence_that_fits_memory_only_alone_is_scored_alone(threads, monkeypatch):
+    threads(2)
+    model, ids, hidden = tiny_model(), np.random.default_rng(0).integers(0, 97, (10, 60)), Backbone.hidden
+
+    def cramped(*given):
+        if threading.current_thread() is not threading.main_thread():
+            raise MemoryError
+        assert threading.active_count() == before
+        return hidden(*given)
+
+    expected, before = rotelab.score(model, ids), threading.active_count()
+    monkeypatch.setattr(Backbone, "hidden", cramped)
+    np.testing.assert_allclose(rotelab.score(model, ids, batch_size=1), expected, atol=1e-5)
+
+
+def test_calls_that_overlap_keep_their_precision_and_leave_the_programs_own(threads, request):
+    threads(2)
+    matmul, sequences = torch.backends.cuda.matmul, Sequences.from_array(np.full((40, 60), 5))
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
+    first, second = (score_batches(Backbone(tiny_model()), sequences, 4) for _ in range(2))
+    next(first), next(second), list(first)
+    assert matmul.fp32_precision == "ieee"
+    with ThreadPoolExecutor(1) as meanwhile:
+        assert meanwhile.submit(torch.get_num_threads).result() == 2
+    second.close()
+    assert matmul.fp32_precision == "tf32"
+
+
+@needs_onednn
+def test_equal_rows_tie_at_a_lone_position_and_at_the_vocabularys_end():
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(768, 4 * CPU_BLOCK + 1, bias=False).requires_grad_(False)
+    layer.weight[:] = layer.weight[0].clone()
+    head = Head(layer, 1, 30.0, "float32", None, False)
+    for state in torch.randn(8, 1, 768):
+        assert (head.logits(state) == head.target_logits(state, torch.tensor([7]))).all()
+
+
+def test_a_callers_default_device_changes_nothing():
+    model, ids = tiny_model(), np.random.default_rng(0).integers(0, 97, (2, 30))
+    expected = rotelab.score(model, ids)
+    with torch.device("meta"):
+        np.testing.assert_array_equal(rotelab.score(model, ids), expected)

@@ -13,8 +13,8 @@ from support import greedy, tiny_model
 import rotelab
 from rotelab.scoring import linear
 from rotelab.scoring.backbone import Backbone
-from rotelab.scoring.decoding import generated_batches, log_chance_batches
-from rotelab.scoring.greedy import verdict_batches
+from rotelab.scoring.decoding import generated_batches, log_probability_batches
+from rotelab.scoring.greedy import extractable_batches
 from rotelab.scoring.loading import take_fingerprint
 
 IDS, LABELS = masked_examples()
@@ -169,12 +169,12 @@ def test_longrope_predicts_each_token_as_decoding_does(longrope, prompt):
         ids, log_chance = torch.cat([ids, top.indices[:, None]], 1), log_chance + top.values
     tokens = ids.numpy().copy()
     ((_, generated),) = generated_batches(Backbone(longrope), tokens, 10, 1, None)
-    ((_, chances),) = log_chance_batches(Backbone(longrope), tokens, 10, 1.0, None, None)
+    ((_, chances),) = log_probability_batches(Backbone(longrope), tokens, 10, 1.0, None, None)
     np.testing.assert_array_equal(generated, tokens[:, prompt:])
     np.testing.assert_allclose(chances, log_chance, atol=1e-4)
     tokens[0, -1] += 1 if tokens[0, -1] < 96 else -1
     spans = np.broadcast_to([[prompt, prompt + 2], [prompt, prompt + 10]], (5, 2, 2))
-    ((_, verdicts),) = verdict_batches(Backbone(longrope), tokens, spans, None)
+    ((_, verdicts),) = extractable_batches(Backbone(longrope), tokens, spans, None)
     assert verdicts.tolist() == [[True, False], *[[True, True]] * 4]
 
 

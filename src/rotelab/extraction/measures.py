@@ -20,10 +20,10 @@ def greedy(spans: int, batch_size: int | None) -> Measure:
 
     def compute(model: Any, sequences: Sequences) -> Batches:
         from rotelab.scoring.backbone import Backbone
-        from rotelab.scoring.greedy import verdict_batches
+        from rotelab.scoring.greedy import extractable_batches
 
         tokens, asked = np.split(sequences.array, [-2 * spans], axis=1)
-        return verdict_batches(Backbone(model), tokens, asked.reshape(len(sequences), spans, 2), batch_size)
+        return extractable_batches(Backbone(model), tokens, asked.reshape(len(sequences), spans, 2), batch_size)
 
     return Measure(["greedy", VERSION, spans], compute)
 
@@ -45,8 +45,8 @@ def log_probability(suffix: int, temperature: float, top_k: int | None, batch_si
 
     def compute(model: Any, sequences: Sequences) -> Batches:
         from rotelab.scoring.backbone import Backbone
-        from rotelab.scoring.decoding import log_chance_batches
+        from rotelab.scoring.decoding import log_probability_batches
 
-        return log_chance_batches(Backbone(model), sequences.array, suffix, temperature, top_k, batch_size)
+        return log_probability_batches(Backbone(model), sequences.array, suffix, temperature, top_k, batch_size)
 
     return Measure(["chance", VERSION, suffix, temperature, top_k], compute)

@@ -18,8 +18,8 @@ from rotelab.indexing.blocks import indexed_tokens, without_masked
 from rotelab.indexing.corpora import holds_blocks, holds_exactly, open_index
 from rotelab.indexing.suffix_index import SuffixIndex
 from rotelab.indexing.windows import Windows
-from rotelab.runs.checkpoints import context_of
 from rotelab.runs.run import TrainingRun
+from rotelab.scoring.context import context_of
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.sampler import WindowsConfig
 

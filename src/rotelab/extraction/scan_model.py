@@ -12,9 +12,10 @@ import numpy as np
 from rotelab.data.sequences import Sequences
 from rotelab.errors import require
 from rotelab.progress import Advance
-from rotelab.runs.checkpoints import Checkpoint, context_of
+from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.measure import Batches, Measure, Measurement
 from rotelab.runs.run import TrainingRun
+from rotelab.scoring.context import context_of
 from rotelab.scoring.fingerprint import Fingerprint
 
 VERSION = 1  # Part of every cached result's key.
@@ -95,10 +96,10 @@ class ScanningModel:
         """Returns whether greedy decoding gives all of each sequence's targets, which must be its last tokens."""
 
         def compute(backbone: Any, missing: Sequences) -> Batches:
-            from rotelab.scoring.greedy import verdict_batches
+            from rotelab.scoring.greedy import extractable_batches
 
             spans = np.column_stack([missing.lengths - missing.target_counts, missing.lengths])
-            return verdict_batches(backbone, missing, spans[:, None], self.batch_size)
+            return extractable_batches(backbone, missing, spans[:, None], self.batch_size)
 
         return self._values(Measure(["greedy targets", VERSION], compute), sequences, lambda _: None)[:, 0]
 

@@ -39,7 +39,7 @@ class Plan:
     @property
     def scoring_seconds(self) -> float:
         """The time of all the forward passes."""
-        return self.passes * self.cost.seconds_a_row
+        return self.passes * self.cost.seconds_per_sequence
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,9 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
         memory_bytes=LIBRARY_BYTES + cost.memory_bytes + passes * BYTES_PER_SCORE + 4 * sequences * typical,
         checkpoint_bytes=[checkpoint.download_bytes() for checkpoint in run.checkpoints],
         sequence_bytes=to_fetch(read),
-        training_seconds=untrained.batches.size * cost.seconds_a_row * TRAINING_PER_SCORING if untrained else None,
+        training_seconds=untrained.batches.size * cost.seconds_per_sequence * TRAINING_PER_SCORING
+        if untrained
+        else None,
     )
 
 

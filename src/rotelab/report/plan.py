@@ -21,7 +21,7 @@ def describe_plan(plan: Plan) -> Result:
             f"disk at a time, and {decimal(plan.sequence_bytes)} of sequences."
         )
     designs = ", and ".join(
-        f"sampler.design={name} takes {passes:,} passes (about {_duration(passes * cost.seconds_a_row)})"
+        f"sampler.design={name} takes {passes:,} passes (about {_duration(passes * cost.seconds_per_sequence)})"
         for name, passes in plan.passes_by_design.items()
     )
     findings = [
@@ -74,7 +74,7 @@ def describe_sizes(
         return result + Result(findings=[finding], verdict=[finding])
     finding = (
         f"To show {goal}, take sampler.rows={needed.rows} sampler.held_out={needed.held_out}, if the run has that "
-        f"many: {needed.passes:,} forward passes, about {_duration(needed.passes * plan.cost.seconds_a_row)}."
+        f"many: {needed.passes:,} forward passes, about {_duration(needed.passes * plan.cost.seconds_per_sequence)}."
     )
     sizes = {"rows": needed.rows, "held_out": needed.held_out, "forward_passes": needed.passes, "se": needed.se}
     metrics = {f"needed/{name}": value for name, value in sizes.items()}

@@ -12,8 +12,6 @@ from rotelab.storage import hub
 from rotelab.storage.cache import digest, file_stamp, read_json
 from rotelab.storage.limits import require_disk
 
-CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
-
 
 class Checkpoint(Protocol):
     """A saved model, or a saved adapter with its base."""
@@ -134,11 +132,6 @@ class HubCheckpoint:
 def _weight_bytes(sizes: Mapping[str, int | None], base: Checkpoint | None) -> int:
     stored_bytes = sum(sizes[name] or 0 for files in (weight_sets(sizes) or adapter_sets(sizes))[:1] for name in files)
     return stored_bytes + (base.weight_bytes() if base else 0)
-
-
-def context_of(config: Mapping[str, Any]) -> int | None:
-    """Returns the most tokens that a model takes as input, if its config says."""
-    return next(filter(None, map(config.get("text_config", config).get, CONTEXT_KEYS)), None)
 
 
 def is_folder(path: str, key: str = "model.path") -> bool:

@@ -7,9 +7,9 @@ from rotelab.data.sequences import SequenceSource, blocks_of
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import require
 from rotelab.runs.checkpoint_source import CheckpointSource
-from rotelab.runs.checkpoints import context_of
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.runs.selection import model_tokenizer
+from rotelab.scoring.context import context_of
 from rotelab.settings.model import FinetuneConfig
 from rotelab.storage.cache import Cache
 from rotelab.training.spec import Pretrained

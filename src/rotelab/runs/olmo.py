@@ -7,9 +7,9 @@ from rotelab.data.olmo import OlmoSequences, OlmoSettings
 from rotelab.data.olmo_config import read_settings
 from rotelab.data.order import SequentialOrder
 from rotelab.errors import InputError, require
-from rotelab.runs.checkpoints import context_of
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import OTHER_COPIES
+from rotelab.scoring.context import context_of
 from rotelab.settings.corpus import OlmoCorpusConfig
 
 SEVERAL_EPOCHS = (

@@ -59,7 +59,7 @@ def causal_attention(
     arrays = tuple(np.ascontiguousarray(tensor.numpy()) for tensor in inputs)
     cos, sin = [np.ascontiguousarray(turn.numpy()) for turn in turns] or np.empty((2, arrays[0].shape[1], 0), "f4")
     outputs = torch.empty(*arrays[0].shape[:3], width, dtype=torch.float32, device="cpu")
-    attend(arrays, starts, cos, sin, scale, outputs.numpy())
+    attend(arrays, starts, cos, sin, float(scale), outputs.numpy())
     return outputs
 
 

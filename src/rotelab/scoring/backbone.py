@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from rotelab.errors import InputError, NonFinite, require
+from rotelab.scoring.context import model_context
 from rotelab.scoring.fusion import fuse
 from rotelab.scoring.head import LOWEST_LOGIT, Head
 from rotelab.scoring.linear import HALF, FastLinear
@@ -43,7 +45,7 @@ class Backbone:
         self.model = float32_view(model, self.lean)
         embeddings = self.model.get_input_embeddings().weight
         self.device: torch.device = embeddings.device
-        self.context: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        self.context = model_context(model.config)
         self.switches = rope_switches(model.config)
         self.logit_count: int = output.weight.shape[0]
         self.vocabulary: int = min(self.logit_count, embeddings.shape[0])
@@ -116,6 +118,8 @@ class Backbone:
         raw: list[Tensor] = []
 
         def note_input(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            if is_parametrized(layer):  # An adapter stands in for its weight, only while it runs.
+                return
             centres[layer] = None
             if self.precision in HALF:
                 # The first position is an attention sink, and unlike all others.

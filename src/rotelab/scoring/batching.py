@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rotelab.data.sequences import Sequences
-from rotelab.errors import InputError
+from rotelab.errors import InputError, one_line
 from rotelab.process import reuse_freed_blocks
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.linear import FastLinear
@@ -69,8 +69,11 @@ def in_batches(
             try:
                 result = finish()
             except (RuntimeError, MemoryError) as error:  # A CPU that is out of memory raises a plain RuntimeError.
-                if stop - first == 1:
-                    reason = " ".join(str(error).split())[:200] or "out of memory"
+                if workers > 1:  # The other threads' batches may have taken the memory, and must let go of it.
+                    pool.shutdown(cancel_futures=True)
+                    workers = 1
+                elif stop - first == 1:
+                    reason = one_line(error) or "out of memory"
                     raise InputError(
                         f"one sequence of {ordered[first]:,} tokens fails on {backbone.device}: {reason}"
                     ) from error

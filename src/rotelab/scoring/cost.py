@@ -26,7 +26,7 @@ class Cost:
 
     parameters: int
     non_embedding: int
-    seconds_a_row: float
+    seconds_per_sequence: float
     memory_bytes: int  # On the device.
     device: str
 

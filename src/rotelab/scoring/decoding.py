@@ -38,7 +38,7 @@ def generated_batches(
     return in_batches(backbone, np.full(count, length - 1), decode, batch_size, threaded=False)
 
 
-def log_chance_batches(
+def log_probability_batches(
     backbone: Backbone, tokens: np.ndarray, suffix: int, temperature: float, top_k: int | None, batch_size: int | None
 ) -> Batches:
     """Yields the log of the probability that one sample is each sequence's suffix (Hayes et al., 2025)."""

@@ -13,7 +13,7 @@ import torch
 from rich.filesize import decimal
 from torch import nn
 
-from rotelab.errors import InputError, require
+from rotelab.errors import InputError, one_line, require
 from rotelab.storage.device_locks import is_launched, own_device
 from rotelab.storage.limits import require_memory
 
@@ -76,7 +76,7 @@ def place(model: Any, devices: list[torch.device]) -> Any:
     try:
         return model.to(devices[0]) if len(devices) == 1 else spread(model, devices, list(map(room_on, devices)))
     except RuntimeError as error:  # MPS has no class of its own for running out of memory.
-        reason = " ".join(str(error).split())[:200]
+        reason = one_line(error)
         raise InputError(f"the weights could not be put on {', '.join(map(str, devices))}: {reason}") from error
 
 

@@ -1,6 +1,7 @@
 """Runs the norms and rotary attention of GPT-NeoX and Llama on a CPU as one kernel each, not dozens of operations."""
 
 from functools import cache, partial
+from inspect import getmembers, getmodule, isfunction
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,19 @@ FUSED = ("gpt_neox", "llama")
 def fuse(view: Any) -> None:
     """Changes the view of a plain model, if it is one of transformers' own classes for these."""
     kind = view.config.model_type
-    if kind in FUSED and view.device.type == "cpu" and type(view) is _checked_class(kind):
-        _fuse(view)
+    if kind in FUSED and view.device.type == "cpu":
+        members = [getattr(member, "forward", member) for _, member in getmembers(getmodule(type(view)))]
+        functions = tuple(filter(isfunction, members))
+        if type(view) is _checked_class(kind, functions):
+            _fuse(view)
 
 
 @cache
-def _checked_class(kind: str) -> type | None:
-    """transformers' class, if a small model of it gives the same logits when fused. Any release may change one."""
+def _checked_class(kind: str, functions: tuple) -> type | None:
+    """transformers' class, if a small model of it gives the same logits when fused. Any release may change one.
+
+    Its module's `functions` and `forward` methods are part of the cache's key, so that a patch is checked anew.
+    """
     shape = {"hidden_size": 32, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = AutoConfig.for_model(kind, vocab_size=FEWEST_TOKENS, initializer_range=0.3, **shape)
     with torch.random.fork_rng([]), torch.device("cpu"):
@@ -34,7 +41,7 @@ def _checked_class(kind: str) -> type | None:
     try:
         with own_threads(1):
             logits = [version(ids[None], use_cache=False).logits for version in (model, view)]
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         return None
     return type(model) if torch.allclose(logits[0], logits[1], atol=1e-3) else None
 
@@ -44,9 +51,9 @@ def _fuse(view: Any) -> None:
         name = type(module).__name__
         if name in ("GPTNeoXAttention", "LlamaAttention"):
             wrap_forward(module, _attend)
-        elif name in ("LayerNorm", "LlamaRMSNorm"):
+        elif name in ("LayerNorm", "LlamaRMSNorm") and module.weight is not None:
             weight = module.weight.numpy()
-            bias = module.bias.numpy() if name == "LayerNorm" else np.zeros_like(weight)
+            bias = np.zeros_like(weight) if getattr(module, "bias", None) is None else module.bias.numpy()
             eps = module.eps if name == "LayerNorm" else module.variance_epsilon
             wrap_forward(module, partial(_normalise, weight, bias, eps, name == "LayerNorm"))
 

@@ -48,13 +48,13 @@ def extractable(model: Any, tokens: Any, suffix: int = 50, batch_size: int | Non
     spans = np.add.outer(sequences.lengths[tried], [[-suffix, 0]])
     is_extractable = np.zeros(len(sequences), bool)
     with evaluating(model), progress("Extracting", len(tried)) as advance:
-        for batch, values in verdict_batches(Backbone(model), sequences.take(tried), spans, batch_size):
+        for batch, values in extractable_batches(Backbone(model), sequences.take(tried), spans, batch_size):
             is_extractable[tried[batch]] = values[:, 0]
             advance(len(batch))
     return is_extractable
 
 
-def verdict_batches(
+def extractable_batches(
     backbone: Backbone, tokens: np.ndarray | Sequences, spans: np.ndarray, batch_size: int | None
 ) -> Batches:
     """Yields the numbers of some sequences, and whether each of their spans is extractable, until all are done.

@@ -1,6 +1,7 @@
 """A model's output layer, which gives logits a block of the vocabulary at a time."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -39,7 +40,9 @@ class Head:
 
         self.cap, self._linear = cap, linear
         self.block = CPU_BLOCK if weight.is_cpu and len(weight) > UNSPLIT else len(weight)
-        self.layers = [linear(slice(first, first + self.block)).packed() for first in range(0, len(weight), self.block)]
+        # A product with a single row is rounded differently, so that row would not tie with an equal one.
+        edges = [0, *range(self.block, len(weight) - 1, self.block), len(weight)]
+        self.layers = [linear(slice(*ends)).packed() for ends in pairwise(edges)]
 
     def blocks(self, hidden_PD: Tensor) -> Iterator[Tensor]:
         """Yields the logits of each block in turn, in tensors that the caller may overwrite."""
@@ -57,7 +60,9 @@ class Head:
 
     def target_logits(self, hidden_PD: Tensor, targets_P: Tensor) -> Tensor:
         """Returns each position's logit for its target. It is a product like a block's, so that equal rows tie."""
-        return self._capped(self._linear(targets_P)(hidden_PD).diagonal().clone())
+        # For a lone position, oneDNN rounds as in a block only if the weight is packed and has several rows.
+        layer = self._linear(targets_P) if len(targets_P) > 1 else self._linear(targets_P.repeat(2)).packed()
+        return self._capped(layer(hidden_PD).diagonal().clone())
 
     def _capped(self, logits: Tensor) -> Tensor:
         return logits if self.cap is None else logits.div_(self.cap).tanh_().mul_(self.cap)

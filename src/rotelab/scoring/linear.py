@@ -83,6 +83,7 @@ class FastLinear(nn.Module):
     ) -> None:
         super().__init__()
         weight = stored(weight).detach()
+        self.out_features, self.in_features = weight.shape  # Some adapters read them.
         self.dtype, self.adjust = HALF.get(precision, torch.float32), adjust
         self.centre = centre if precision in HALF else None
         if self.centre is not None:
@@ -125,7 +126,7 @@ class FastLinear(nn.Module):
             return self.bias + halved
         from rotelab.scoring.kernels.numbers import widen_and_add
 
-        bits, outputs = halved.view(torch.int16).flatten(end_dim=-2), torch.empty(halved.shape, dtype=torch.float32)
+        bits, outputs = halved.view(torch.int16).flatten(end_dim=-2), self.bias.new_empty(halved.shape)
         widen_and_add(bits.numpy(), self.bias.numpy(), outputs.view(bits.shape).numpy())
         return outputs
 

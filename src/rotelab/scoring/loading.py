@@ -13,7 +13,7 @@ import xxhash
 from torch import Tensor
 
 from rotelab.environment import logging_level
-from rotelab.errors import InputError, require
+from rotelab.errors import InputError, one_line, require
 from rotelab.scoring.devices import devices_for
 from rotelab.scoring.fingerprint import Fingerprint
 from rotelab.scoring.rope import rope_switches
@@ -54,7 +54,7 @@ def loading_errors() -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Each weight format fails in its own way.
-        raise InputError(f"its weights cannot be loaded: {' '.join(str(error).split())[:300]}") from error
+        raise InputError(f"its weights cannot be loaded: {one_line(error)}") from error
 
 
 def device_for(accelerator: str) -> torch.device:

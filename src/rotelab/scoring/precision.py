@@ -1,12 +1,18 @@
 """Runs inference in exactly the precision that was asked for, whatever the caller has switched on."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 from rotelab.scoring.attention import FastAttention
 from rotelab.scoring.linear import HALF
+
+MATMULS: tuple[Any, ...] = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+_asked: dict[object, tuple[str, ...]] = {}  # Their precisions: the program's own, then those of each call under way.
+_lock = threading.RLock()
 
 
 @contextmanager
@@ -19,16 +25,13 @@ def precision_context(precision: str, device: torch.device) -> Iterator[None]:
 @contextmanager
 def process_settings(precision: str, device: torch.device) -> Iterator[None]:
     """Sets what all threads share, and keeps the state of the random number generators."""
-    wanted = [
-        (torch.backends.cuda.matmul, "tf32" if precision == "tf32" else "ieee"),
-        (torch.backends.mkldnn.matmul, "ieee"),  # type: ignore[attr-defined]
-    ]
-    with ExitStack() as stack:
-        for matmul, value in wanted:
-            stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
-            matmul.fp32_precision = value
-        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        yield
+    call = object()
+    try:
+        _ask_for(call, ("tf32" if precision == "tf32" else "ieee", "ieee"))
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        _ask_for(call, None)
 
 
 @contextmanager
@@ -37,3 +40,16 @@ def thread_settings(precision: str, device: torch.device) -> Iterator[None]:
     attention = FastAttention(HALF.get(precision, torch.float32))
     with torch.inference_mode(), torch.autocast(device.type, enabled=False), attention:
         yield
+
+
+def _ask_for(call: object, precisions: tuple[str, ...] | None) -> None:
+    """Begins a call's precisions, or with None ends them. Calls in several threads may end in any order."""
+    with _lock:
+        if len(_asked) < 2:
+            _asked["program"] = tuple(matmul.fp32_precision for matmul in MATMULS)
+        if precisions:
+            _asked[call] = precisions
+        else:
+            _asked.pop(call, None)
+        for matmul, value in zip(MATMULS, list(_asked.values())[-1], strict=True):
+            matmul.fp32_precision = value

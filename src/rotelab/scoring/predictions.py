@@ -77,7 +77,7 @@ def fold_blocks(blocks: Iterable[Tensor], targets_P: Tensor, true_P: Tensor, var
     """Returns the statistics of logits that come a block of the vocabulary at a time, on a CPU."""
     from rotelab.scoring.kernels.logits import STATISTICS, fold_logits
 
-    statistics, first = torch.zeros(len(targets_P), STATISTICS, dtype=torch.float64), 0
+    statistics, first = true_P.new_zeros(len(targets_P), STATISTICS, dtype=torch.float64), 0
     arrays = targets_P.contiguous().numpy(), true_P.contiguous().numpy(), statistics.numpy()
     for logits in blocks:
         fold_logits(logits.contiguous().numpy(), first, *arrays, variance)

@@ -6,6 +6,7 @@ Threads that share each operation wait for one another after it, and for the slo
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Thread
 
 import torch
 
@@ -32,14 +33,16 @@ def own_threads(count: int) -> Iterator[None]:
 def worker_threads(workers: int) -> Iterator[Executor]:
     """Yields a pool that shares out PyTorch's threads. Tasks that have not begun by the end are dropped."""
     threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(workers, initializer=_take_threads, initargs=(max(1, threads // workers),))
-    with own_threads(threads):  # A worker's number also becomes the default for threads to come.
-        try:
-            yield pool
-        finally:
-            pool.shutdown(cancel_futures=True)
+    pool = ThreadPoolExecutor(workers, initializer=_take_threads, initargs=(max(1, threads // workers), threads))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _take_threads(count: int) -> None:
+def _take_threads(count: int, default: int) -> None:
     torch.get_num_threads()  # A thread's first call sets it to the default, which would undo the next line.
     torch.set_num_threads(count)
+    # That also set the default for threads to come, which only another thread can put back.
+    (restorer := Thread(target=torch.set_num_threads, args=(default,))).start()
+    restorer.join()

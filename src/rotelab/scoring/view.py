@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from rotelab.errors import require
 from rotelab.scoring.widening import widening
 
-# With these, peft's outer model adds tokens or routes between adapters, and the model inside it is not the whole.
-UNSUPPORTED_ADAPTERS = ("XLORA", "POLY")
+# These route between adapters by a whole batch, or in peft's outer model, so that the one inside is not the whole.
+UNSUPPORTED_ADAPTERS = ("XLORA", "POLY", "LILY")
 
 
 def unwrap(model: Any) -> Any:
