@@ -18,6 +18,8 @@ sys.addaudithook(watch)
 from rotelab.cli.main import main
 main()
 assert "torch" not in sys.modules or "fresh" in sys.argv[-1]
+from rotelab.report.forking import can_fork
+assert not can_fork() or "matplotlib" not in sys.modules, "the figures were not drawn by the forked painter"
 """
 
 

@@ -1,4 +1,4 @@
-"""The figures of a comparison."""
+"""Draws the figures of a comparison."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle, islice, product

@@ -1,4 +1,4 @@
-"""What a report says of text that was seen more than once: in several epochs, or in several sequences."""
+"""Describes text that was seen more than once: in several epochs, or in several sequences."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The whole report of an extraction: its rates and laws, its examples, and the models that were tried."""
+"""Assembles the report of an extraction: its rates and laws, its examples, and the models that were tried."""
 
 from dataclasses import replace
 

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def can_fork() -> bool:
-    """Whether there is a second core, and forking is safe and cheap: not on macOS, nor once models were loaded."""
+    """Says whether there is a second core, and forking is safe and cheap: not on macOS, nor after loading models."""
     return sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1 and "torch" not in sys.modules
 
 

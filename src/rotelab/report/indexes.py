@@ -1,4 +1,4 @@
-"""What `index` and `count` report."""
+"""Describes an index, its repeats, and a search in it."""
 
 import numpy as np
 import pandas as pd

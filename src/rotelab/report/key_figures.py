@@ -1,4 +1,4 @@
-"""The few numbers that lead a report, on the page and in the terminal."""
+"""Holds the few numbers that lead a report, on the page and in the terminal."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ class KeyFigure:
 
     @property
     def amount(self) -> str:
-        """Such as "0.2 nats per token (95% interval 0.1 to 0.3)" or "a fall in loss of 0.2 (...)"."""
+        """The number in a sentence: "0.2 nats per token (95% interval 0.1 to 0.3)" or "a fall in loss of 0.2 (...)"."""
         parts = [self.change and f"a {self.change} of", self.value, self.unit, self.spread and f"({self.spread})"]
         return " ".join(filter(None, parts))
 

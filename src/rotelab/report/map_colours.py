@@ -1,4 +1,4 @@
-"""The colours of a profile's cells, which its figure and the page share."""
+"""Colours a profile's cells, for its figure and the page alike."""
 
 import numpy as np
 import pandas as pd

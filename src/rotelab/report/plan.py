@@ -1,4 +1,4 @@
-"""A plan in sentences."""
+"""Describes what a profile would cost, and how large its sample should be."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The figures of a memorisation profile."""
+"""Draws the figures of a memorisation profile."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Any

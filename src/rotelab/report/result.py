@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ASSUMPTIONS = (None, "passed", "untested", "failed")  # From best to worst.
+MOST_ROWS = 200  # Of a table on the page.
 TABLE_ALIASES = {"cells": "profile"}
 UNLISTED_FILES = ("checkpoints", "rows.npy", "index")  # What a folder may hold whose summary lists no files.
 
@@ -127,6 +128,11 @@ class Result:
         with claim_results(folder, result.config) as claimed:
             write_results(result, claimed)
         return folder
+
+
+def table_exhibit(name: str, title: str, caption: str, table: pd.DataFrame, *findings: str) -> Exhibit:
+    """Shows as much of a table as a page has room for."""
+    return Exhibit(name, title, caption, table=table.head(MOST_ROWS), findings=findings)
 
 
 def minor_notes(*notes: str) -> Result:

@@ -1,4 +1,4 @@
-"""What a report says of the run itself: where it came from, its checkpoints, and how they were scored."""
+"""Describes the run itself: where it came from, its checkpoints, and how they were scored."""
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from rotelab.runs.saved import OTHER_COPIES
 
 
 def describe_run(run: TrainingRun) -> Result:
-    """The run's notes and provenance, its order, and its training curve if rotelab trained it."""
+    """Returns the run's notes and provenance, its order, and its training curve if rotelab trained it."""
     result = Result(notes=list(run.notes), metrics=dict(run.metrics), provenance=dict(run.provenance))
     result.minor_notes = [note for note in run.notes if note == OTHER_COPIES]  # It is true of nearly every corpus.
     if isinstance(run.order, LoggedOrder):
@@ -24,7 +24,7 @@ def describe_run(run: TrainingRun) -> Result:
 
 
 def describe_trained(run: TrainingRun) -> Result:
-    """The report of training alone: the run and its checkpoints, led by its loss and size."""
+    """Returns the report of training alone: the run and its checkpoints, led by its loss and size."""
     result = describe_run(run) + describe_checkpoints(run.loader.audited())
     loss, parameters = result.metrics["train/final_loss"], result.metrics["parameters"]
     result.key_figures += [
@@ -36,7 +36,7 @@ def describe_trained(run: TrainingRun) -> Result:
 
 
 def describe_checkpoints(audited: Audited) -> Result:
-    """Each checkpoint's hash of weights, and the model's size."""
+    """Returns each checkpoint's hash of weights, and the model's size."""
     if not audited:
         return Result()
     last = audited[-1][1]
@@ -54,7 +54,7 @@ def describe_checkpoints(audited: Audited) -> Result:
 
 
 def describe_scoring(scored: ScoredPanel) -> Result:
-    """The panel, the work that it took, and the precision that it has."""
+    """Returns the panel, the work that it took, and the precision that it has."""
     panel, choice = scored.panel, scored.precision
     result = Result(
         notes=list(scored.audit_notes),

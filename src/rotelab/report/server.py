@@ -1,4 +1,4 @@
-"""What needs a W&B server: sending finished folders, fetching a group's results, and saving a workspace."""
+"""Does what needs a W&B server: sends finished folders, fetches a group's results, and saves a workspace."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""One look for every figure: sized for a paper, legible in grey and to the colour-blind.
+"""Gives every figure one look: sized for a paper, legible in grey and to the colour-blind.
 
 Importing matplotlib is a tenth of a small job, so that is left to whatever draws.
 """

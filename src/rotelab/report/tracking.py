@@ -1,4 +1,4 @@
-"""W&B as a view of a job's folder: one run a job, and nothing that the files lack."""
+"""Logs a job to its W&B run, which holds nothing that the job's files lack."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

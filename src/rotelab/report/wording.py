@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 ROUNDING_ERROR = 1e-12  # Anything smaller is what floating point leaves of an exact zero.
+MOST_NAMED = 6  # Of runs or settings, in sentences.
 
 
 def format_number(value: float, spec: str = ".3g") -> str:
@@ -41,3 +43,9 @@ def format_range(low: float, high: float, spec: str = ".3g") -> str:
 def format_count(count: int, noun: str) -> str:
     """Returns "1 span" or "1,200 spans"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def format_names(names: Sequence[str]) -> str:
+    """Lists the first few names, and counts the rest."""
+    shown = ", ".join(names[:MOST_NAMED])
+    return f"{shown} and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else shown

@@ -1,4 +1,4 @@
-"""The standard view of a W&B project: charts of the keys that `tracking` logs."""
+"""Lays out the standard view of a W&B project: charts of the keys that `tracking` logs."""
 
 from typing import Any
 
