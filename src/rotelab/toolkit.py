@@ -18,6 +18,7 @@ from rotelab.errors import require
 from rotelab.extraction import measures
 from rotelab.indexing.passages import is_degenerate, number_passages
 from rotelab.indexing.windows import Windows, bucket_of, sample_duplicates, sample_given, sample_positions
+from rotelab.progress import progress
 from rotelab.report import style
 from rotelab.report.key_figures import KeyFigure, with_interval
 from rotelab.report.result import Exhibit
@@ -50,6 +51,7 @@ __all__ = [
     "mean_interval",
     "number_passages",
     "overwritten",
+    "progress",
     "rates_by",
     "released_beside",
     "require",

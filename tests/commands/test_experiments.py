@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 import rotelab
 from rotelab.cli.catalog import COMMANDS
 from rotelab.runs.toy import variant
-from rotelab.scoring.masked import corrupt, restored
+from rotelab.studies.infilling import corrupt, restored
 
 EXPERIMENTS = sorted((Path(__file__).parents[2] / "experiments").glob("*.yaml"))
 SAMPLE = ["sampler.rows=20", "sampler.held_out=60"]

@@ -11,7 +11,7 @@ from rotelab.errors import require
 from rotelab.extraction.analysis import CONTROL, ExtractionAnalysis, analyse_extraction
 from rotelab.extraction.extractor import Example, Extractor
 from rotelab.extraction.sampling import draw_prompts
-from rotelab.runs.finetune import find_pretrained, finetuned_name, finetuning_tokenizer, require_fit
+from rotelab.runs.finetune import find_pretrained, finetuning_tokenizer, require_fit
 from rotelab.runs.run import TrainingRun
 from rotelab.runs.saved import released_beside
 from rotelab.runs.steps import parse_steps
@@ -103,7 +103,7 @@ def _other(run: TrainingRun, name: str) -> TrainingRun:
             not (tokenizer and run.tokenizer) or tokenizer.agrees_with(run.tokenizer),
             f"{name} has another tokenizer than the first model, so it cannot be fine-tuned on the same sequences",
         )
-        return variant(run, finetuned_name(name), model=model, base=base)
+        return variant(run, model.label, model=model, base=base)
     architecture = getattr(model, "architecture", ToyConfig.architecture)
     return variant(run, name, model=replace(toy_size(name), architecture=architecture, dropout=model.dropout))
 

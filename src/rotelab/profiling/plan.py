@@ -70,6 +70,7 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
     read = sample["sequence"].to_numpy()
     if options.needs_ngrams:
         read = np.append(read, reference_ids(run, sample, typical))
+    training_per_sequence = cost.seconds_per_sequence * TRAINING_PER_SCORING
     return Plan(
         cost=cost,
         sequences=sequences,
@@ -80,9 +81,7 @@ def plan_profile(run: TrainingRun, options: ProfileOptions) -> Plan:
         memory_bytes=LIBRARY_BYTES + cost.memory_bytes + passes * BYTES_PER_SCORE + 4 * sequences * typical,
         checkpoint_bytes=[checkpoint.download_bytes() for checkpoint in run.checkpoints],
         sequence_bytes=to_fetch(read),
-        training_seconds=untrained.batches.size * cost.seconds_per_sequence * TRAINING_PER_SCORING
-        if untrained
-        else None,
+        training_seconds=untrained.batches.size * training_per_sequence if untrained else None,
     )
 
 

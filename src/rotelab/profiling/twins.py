@@ -41,7 +41,7 @@ class Twins:
 
 
 def twin_outcome(options: ProfileOptions) -> str:
-    """The one outcome whose truth is found."""
+    """Returns the one outcome whose truth is found."""
     outcome = options.estimator.outcome or options.outcomes[0]
     require_choice("estimator.outcome", outcome, options.outcomes)
     return outcome
@@ -54,6 +54,11 @@ def train_twins(run: TrainingRun, options: ProfileOptions, on_step: Observer | N
     is_full = options.sampler.leads is None and options.sampler.design == "full"
     require(is_full, "the truth needs a full panel: leave sampler.leads and sampler.design as they are")
     require(trainer.checkpoint_every > 1, "the truth needs several batches a cohort: raise trainer.checkpoint_every")
+    require(
+        retraining.spec.sequences is retraining.split.sequences
+        and np.array_equal(retraining.spec.batches, retraining.split.batches),
+        "a twin needs the sequences and the order that the run's seed drew, and this variant has others",
+    )
     swaps = swap_sequences(retraining.split, choose_sample(run, options))
     controls = swaps.controls["sequence"].to_numpy()
     require(len(controls) > 1, "the truth needs held-out sequences: raise sampler.held_out")
@@ -63,10 +68,9 @@ def train_twins(run: TrainingRun, options: ProfileOptions, on_step: Observer | N
     run = train(run, on_step)
     scored = [score_panel(member, sample, options) for member in (run, train(variant(run, batches=swaps.batches)))]
     scores = [member.panel.pivot(index="sequence", columns="step", values=outcome) for member in scored]
-    text = tuple(
-        _text_of(run, swaps.slots[column], controls, batches)
-        for column, batches in [("sequence", retraining.spec.batches), ("reserve", swaps.batches)][: 2 - trainer.twice]
-    )
+    text: tuple[pd.DataFrame, ...] = (_text_of(run, swaps.slots["sequence"], controls, retraining.spec.batches),)
+    if not trainer.twice:
+        text += (_text_of(run, swaps.slots["reserve"], controls, swaps.batches),)
     pair = TwinPair(swaps.slots, controls, scores[0], scores[1], not trainer.twice, ngram_covariates(run, sample), text)
     return Twins(run, pair, scored[0])
 

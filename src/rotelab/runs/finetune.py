@@ -32,11 +32,6 @@ def finetuning_tokenizer(base: Pretrained, declared: str | None, cache: Cache) -
     return model_tokenizer(None, [CheckpointSource(base.path, cache).released()], declared, cache)
 
 
-def finetuned_name(path: str) -> str:
-    """Returns what tables call the fine-tune of this model."""
-    return f"{path} fine-tuned"
-
-
 def require_fit(base: Pretrained, sequences: SequenceSource) -> None:
     """Refuses sequences that are longer than the model's context, or that hold ids which it lacks."""
     config, length = base.config.get("text_config", base.config), sequences.shape[1]

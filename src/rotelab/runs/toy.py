@@ -14,10 +14,10 @@ from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import require
 from rotelab.indexing.passages import repeats_earlier
 from rotelab.runs.checkpoint_source import CheckpointSource
-from rotelab.runs.finetune import finetuned_name, require_fit
+from rotelab.runs.finetune import require_fit
 from rotelab.runs.run import Retraining, TrainingRun
 from rotelab.settings.corpus import MAX_VOCABULARY
-from rotelab.settings.model import FinetuneConfig, TrainableConfig
+from rotelab.settings.model import TrainableConfig
 from rotelab.settings.seeds import SeedsConfig
 from rotelab.settings.trainer import TrainerConfig
 from rotelab.storage.cache import Cache
@@ -59,7 +59,7 @@ def toy_run(
     about: dict[str, Any] = {"source": corpus.sequences.digest, "digest": sequences.digest}
     about |= {"rows": sequences.shape[0], "length": sequences.shape[1]}
     return TrainingRun(
-        name=finetuned_name(model.path) if isinstance(model, FinetuneConfig) else model.name,
+        name=model.label,
         sequences=sequences,
         order=LoggedOrder.from_batches(split.batches, sequences.shape[0]),
         checkpoints=(),
@@ -105,7 +105,7 @@ def train(run: TrainingRun, on_step: Observer | None = None) -> TrainingRun:
 
 
 def variant(run: TrainingRun, name: str | None = None, **changes: Any) -> TrainingRun:
-    """An untrained run like this one, with some fields of its `TrainingSpec` changed, such as `batches` or `model`."""
+    """Returns an untrained run like this one, with some fields of its `TrainingSpec` changed, such as `model`."""
     retraining = run.known_retraining()
     like = None if "model" in changes else run.provenance.get("training")
     spec = replace(retraining.spec, like=like, **changes)
@@ -116,21 +116,24 @@ def variant(run: TrainingRun, name: str | None = None, **changes: Any) -> Traini
         order=LoggedOrder.from_batches(spec.batches, spec.sequences.shape[0]),
         checkpoints=(),
         history=None,
-        retraining=replace(retraining, spec=spec),
+        retraining=replace(
+            retraining, spec=spec, with_seeds=lambda seeds: variant(retraining.with_seeds(seeds), name, **changes)
+        ),
     )
 
 
 def without_slots(run: TrainingRun, slots: np.ndarray, name: str | None = None) -> TrainingRun:
-    """An untrained run like this one, with unused sequences in these slots, which are numbered through all batches."""
+    """Returns an untrained run like this one, with unused sequences in these slots, numbered through all batches."""
     retraining = run.known_retraining()
     unused, batches = retraining.split.unused, retraining.spec.batches.copy()
+    unused = unused[~np.isin(unused, batches)]  # An earlier change may have taken some.
     require(len(unused) >= len(slots), f"the corpus is too small to replace {len(slots):,} trained sequences")
     batches.flat[slots] = unused[: len(slots)]
     return variant(run, name, batches=batches)
 
 
 def deduplicated(run: TrainingRun, recall: float = 1.0) -> TrainingRun:
-    """An untrained run like this one, with an unused sequence in place of each that repeats part of an earlier one.
+    """Returns an untrained run like this one, with an unused sequence for each that repeats part of an earlier one.
 
     A repeat is found with probability `recall`.
     """

@@ -43,7 +43,7 @@ def in_batches(
     order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     ordered, tokens = lengths[order], int(lengths.sum())
     budget = int(scale * batch_tokens(backbone)) if batch_size is None else batch_size * int(lengths.max(initial=0))
-    workers = worker_count(min(len(order), tokens // FEWEST_TOKENS)) if threaded and _can_thread(backbone) else 1
+    workers = worker_count(min(len(order), tokens // FEWEST_TOKENS)) if threaded and can_thread(backbone) else 1
 
     if workers > 1:  # So that no worker is left alone with the last batch.
         rounds = -(-tokens // (budget * workers))
@@ -83,8 +83,11 @@ def in_batches(
             yield order[first:stop], result
 
 
-def _can_thread(backbone: Backbone) -> bool:
-    """A large model's activations would be held once a thread, and LongRoPE keeps its frequencies in the model."""
+def can_thread(backbone: Backbone) -> bool:
+    """Says whether several threads may each run a batch.
+
+    A large model's activations would be held once a thread, and LongRoPE keeps its frequencies in the model.
+    """
     return backbone.device.type == "cpu" and backbone.plain and not backbone.lean and not backbone.switches
 
 

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from rotelab.data.sequences import Sequences
 from rotelab.errors import InputError
 from rotelab.scoring.backbone import Backbone
-from rotelab.scoring.batching import batch_tokens, tile_positions
+from rotelab.scoring.batching import batch_tokens, can_thread, in_batches, tile_positions
 from rotelab.scoring.loading import count_parameters, device_for, quieten_transformers
-from rotelab.scoring.precision import precision_context
 from rotelab.scoring.scores import score_batches
+from rotelab.scoring.threads import MOST_WORKERS, worker_count
 from rotelab.scoring.widening import is_large
 
 
@@ -49,20 +50,21 @@ def scoring_cost(config: Any, length: int, accelerator: str, stored_bytes: int |
     shallow.num_hidden_layers = 1
     with torch.random.fork_rng(devices=[]):
         backbone = Backbone(AutoModelForCausalLM.from_config(shallow, dtype=torch.float32).to(device))
-    count = max(1, batch_tokens(backbone) // length)
+    backbone.lean = is_large(parameters)  # So that it takes as many threads as the whole model would.
+    workers = worker_count(MOST_WORKERS) if can_thread(backbone) else 1
+    count = workers * max(1, batch_tokens(backbone) // length)
     ids = np.random.default_rng(0).integers(backbone.vocabulary, size=(count, length))
 
-    def body() -> None:
-        with precision_context("float32", device):
-            backbone.hidden(backbone.tensor(ids[:, :-1])).sum().item()
+    def body(batch: np.ndarray) -> Tensor:
+        return backbone.hidden(backbone.tensor(ids[batch, :-1])).sum()
 
     whole = _seconds(lambda: list(score_batches(backbone, Sequences.from_array(ids), None)))
+    layer = _seconds(lambda: list(in_batches(backbone, np.full(count, length - 1), body, None)))
     # A CPU holds a small model's weights twice, once packed for its kernel. Activations are some 30 vectors a token.
-    weights = (
-        (stored_bytes or 4 * parameters) if is_large(parameters) else parameters * (8 if device.type == "cpu" else 4)
-    )
-    floats = 30 * ids.size * backbone.width + 3 * tile_positions(backbone) * backbone.logit_count
-    seconds = (whole + (layers - 1) * _seconds(body)) / count
+    weights = (stored_bytes or 4 * parameters) if backbone.lean else parameters * (8 if device.type == "cpu" else 4)
+    tile = tile_positions(backbone) * (backbone.head.block if backbone.head else backbone.logit_count)
+    floats = 30 * ids.size * backbone.width + 4 * workers * tile
+    seconds = (whole + (layers - 1) * layer) / count
     return Cost(parameters, non_embedding, seconds, weights + 4 * floats, device.type)
 
 

@@ -28,10 +28,10 @@ class Influences:
 
 
 class Curvature:
-    """The damped Gauss-Newton matrix of the loss on `rows`. `logits` gets next-token logits from the model's output."""
+    """The damped Gauss-Newton matrix of the loss on `sequences`. `logits` gets the logits from the model's output."""
 
-    def __init__(self, model: nn.Module, logits: Callable[..., Tensor], rows: Tensor, damping: float) -> None:
-        self.model, self.read, self.rows, self.damping = model, logits, rows, damping
+    def __init__(self, model: nn.Module, logits: Callable[..., Tensor], sequences: Tensor, damping: float) -> None:
+        self.model, self.read, self.sequences, self.damping = model, logits, sequences, damping
         self.shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
         self.weights = nn.utils.parameters_to_vector(model.parameters()).detach()
 
@@ -51,13 +51,13 @@ class Curvature:
         return func.grad(lambda weights: self.losses(weights, ids) @ scales)(self.weights)
 
     def along(self, ids: Tensor, direction: Tensor) -> Tensor:
-        """Each row's gradient times `direction`."""
+        """Returns each sequence's gradient times `direction`."""
         return func.jvp(lambda weights: self.losses(weights, ids), (self.weights,), (direction,))[1]
 
     def times(self, vector: Tensor) -> Tensor:
         """Returns the matrix times a vector."""
         total = self.damping * vector
-        for ids in self.rows.split(max(1, BATCH_TOKENS // self.rows.shape[1])):
+        for ids in self.sequences.split(max(1, BATCH_TOKENS // self.sequences.shape[1])):
 
             def forward(weights: Tensor, ids: Tensor = ids) -> tuple[Tensor, Tensor]:
                 logits, moved = func.jvp(lambda at: self.logits(at, ids), (weights,), (vector,))[:2]
@@ -66,31 +66,34 @@ class Curvature:
             logits, pull_back, *moved = func.vjp(forward, self.weights, has_aux=True)
             probabilities = logits.softmax(dim=-1)
             bent = probabilities * (moved[0] - (probabilities * moved[0]).sum(dim=-1, keepdim=True))
-            total += pull_back(bent)[0] / (self.rows.numel() - len(self.rows))
+            total += pull_back(bent)[0] / (self.sequences.numel() - len(self.sequences))
         return total
 
     def diagonal(self) -> Tensor:
         """Estimates the diagonal from squared gradients. It speeds the solve up, and does not change its answer."""
-        rows = self.rows[:64]
+        sample = self.sequences[:64]
         squares = torch.zeros_like(self.weights)
-        for row in rows:
-            squares += self.gradient(row[None], self.weights.new_ones(1)) ** 2
-        return squares * (rows.shape[1] - 1) / len(rows) + self.damping
+        for ids in sample:
+            squares += self.gradient(ids[None], self.weights.new_ones(1)) ** 2
+        return squares * (sample.shape[1] - 1) / len(sample) + self.damping
 
 
 def self_influence(
-    curvature: Curvature, rows: Tensor, trained: int, iterations: int, together: int, seed: int
+    curvature: Curvature, sequences: Tensor, trained: int, iterations: int, together: int, seed: int
 ) -> Influences:
-    """Rows that share a solve enter it with random signs, so each one's product with the others averages zero."""
+    """Returns the influence of each sequence, solving for `together` of them at a time.
+
+    They enter a solve with random signs, so that each one's product with the others averages zero.
+    """
     rng = np.random.default_rng(seed)
-    groups = np.array_split(rng.permutation(len(rows)), -(-len(rows) // together))
-    effect, worst, diagonal = np.empty(len(rows)), 0.0, curvature.diagonal()
+    groups = np.array_split(rng.permutation(len(sequences)), -(-len(sequences) // together))
+    effect, worst, diagonal = np.empty(len(sequences)), 0.0, curvature.diagonal()
     with progress("Solving for influence", len(groups) * iterations) as advance:
         for group in groups:
             signs = curvature.weights.new_tensor(rng.choice([-1.0, 1.0], len(group)))
-            target = curvature.gradient(rows[group], signs)
+            target = curvature.gradient(sequences[group], signs)
             solution, residual = _conjugate_gradients(curvature.times, target, diagonal, iterations, advance)
-            effect[group] = (signs * curvature.along(rows[group], solution)).cpu().numpy() / trained
+            effect[group] = (signs * curvature.along(sequences[group], solution)).cpu().numpy() / trained
             worst = max(worst, residual)
     return Influences(effect, worst)
 

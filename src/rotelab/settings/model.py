@@ -26,6 +26,11 @@ class TrainableConfig(ModelConfig):
     def __post_init__(self) -> None:
         require(0 <= (self.dropout or 0) < 1, f"model.dropout is a probability below 1, not {self.dropout}")
 
+    @property
+    def label(self) -> str:
+        """What tables call it."""
+        return self.name
+
 
 @dataclass
 class ToyConfig(TrainableConfig):
@@ -61,6 +66,11 @@ class FinetuneConfig(TrainableConfig):
         super().__post_init__()
         require(self.path, "model=finetune needs model.path=, a Hub id or a folder")
         require_at_least("model.lora", self.lora, 0)
+
+    @property
+    def label(self) -> str:
+        """What tables call it."""
+        return f"{self.path} fine-tuned"
 
 
 @dataclass

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rotelab import InputError, Result, TrainingRun
-from rotelab.scoring.masked import corrupt, restored
+from rotelab.studies.infilling import corrupt, restored
 from rotelab.studies.showing import curve_exhibit
 from rotelab.toolkit import (
     FIT_COLUMNS,

@@ -40,17 +40,17 @@ def hold_out(dataset: Any, share: float = 0.1, seed: int = 0) -> tuple[Any, Any]
     return _select(dataset, np.sort(kept)), _select(dataset, np.sort(held))
 
 
-def _select(dataset: Any, rows: np.ndarray) -> Any:
+def _select(dataset: Any, numbers: np.ndarray) -> Any:
     if isinstance(dataset, Mapping):
-        return {name: _select(column, rows) for name, column in dataset.items()}
+        return {name: _select(column, numbers) for name, column in dataset.items()}
     if hasattr(dataset, "iloc"):
-        return dataset.iloc[rows].reset_index(drop=True)
+        return dataset.iloc[numbers].reset_index(drop=True)
     if hasattr(dataset, "column_names"):  # A `datasets.Dataset`, or an Arrow table.
-        return dataset.select(rows) if hasattr(dataset, "with_format") else dataset.take(rows)
+        return dataset.select(numbers) if hasattr(dataset, "with_format") else dataset.take(numbers)
     if hasattr(dataset, "shape"):
-        return dataset[rows]
+        return dataset[numbers]
     if isinstance(dataset, list | tuple):
-        return [dataset[row] for row in rows]
+        return [dataset[number] for number in numbers]
     from torch.utils.data import Subset
 
-    return Subset(dataset, rows.tolist())
+    return Subset(dataset, numbers.tolist())

@@ -114,9 +114,9 @@ def _copied(batch: Any) -> Any:
 
 def _model_in(module: torch.nn.Module) -> Any:
     """The one outermost model that can save itself."""
-    found: dict[str, Any] = {}
+    models: dict[str, Any] = {}
     for name, inner in module.named_modules():
-        if hasattr(type(inner), "save_pretrained") and not any(name.startswith(f"{outer}.") for outer in found):
-            found[name] = inner
-    require(len(found) == 1, f"the module holds {len(found)} transformers models: give the recorder model=")
-    return next(iter(found.values()))
+        if hasattr(type(inner), "save_pretrained") and not any(name.startswith(f"{outer}.") for outer in models):
+            models[name] = inner
+    require(len(models) == 1, f"the module holds {len(models)} transformers models: give the recorder model=")
+    return next(iter(models.values()))

@@ -26,7 +26,6 @@ from rotelab.environment import kept_environment, logging_level
 from rotelab.errors import InputError, require
 from rotelab.progress import Advance, progress
 from rotelab.scoring.loading import device_for, quieten_transformers
-from rotelab.settings.model import FinetuneConfig, ToyConfig
 from rotelab.storage.cache import write_json
 from rotelab.training import layout
 from rotelab.training.lightning_recorder import LightningRecorder
@@ -62,7 +61,7 @@ class _Resumable(lightning.Callback):
             digests = self.kept["checkpoints"]
             digests |= {at: checkpoint_digest(self.folder, at) for at in steps if at <= step and at not in digests}
             weights = module.model.state_dict()
-            if _has_lora(module.spec):  # The rest is the base's.
+            if module.spec.lora_rank:  # The rest is the base's.
                 weights = {name: weight for name, weight in weights.items() if "lora_" in name}
             state = {
                 "model": weights,
@@ -99,7 +98,7 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
         folder,
         save_every=settings.checkpoint_every,
         read_batch=itemgetter("sequences"),
-        model=_saver(model) if _has_lora(spec) else model,
+        model=_saver(model) if spec.lora_rank else model,
         tokenizer=spec.tokenizer and SimpleNamespace(save_pretrained=spec.tokenizer.save),
     )
     recorder.earlier_steps = done
@@ -140,10 +139,6 @@ def fit(spec: TrainingSpec, folder: Path, observe: Observer) -> int:
     return len(spec.batches) - done
 
 
-def _has_lora(spec: TrainingSpec) -> bool:
-    return isinstance(spec.model, FinetuneConfig) and spec.model.lora > 0
-
-
 def _saver(adapted: Any) -> Any:
     """Saves only the adapter. Left to itself, peft would ask the Hub at each save whether the vocabulary has grown."""
     save = partial(adapted.save_pretrained, save_embedding_layers=False)
@@ -152,7 +147,7 @@ def _saver(adapted: Any) -> Any:
 
 def _share_of_work(spec: TrainingSpec, device: torch.device, like: Mapping[str, Any] | None) -> dict[str, Any]:
     """Returns the threads to train on, and whether a helper takes half of each batch. The last bits depend on both."""
-    width = spec.model.width if device.type == "cpu" and isinstance(spec.model, ToyConfig) else math.inf
+    width = spec.toy.width if spec.toy and device.type == "cpu" else math.inf
     threads, can_halve = torch.get_num_threads(), _can_halve(spec)
     if like:
         return {"threads": like["threads"], "halved": can_halve and like.get("halved", width <= NARROW)}
@@ -186,7 +181,7 @@ def _take_up(
     if state is None or not 0 < max(state["log"]["checkpoints"]) <= len(history):
         shutil.rmtree(folder)
         return {"checkpoints": {}}, None
-    model.load_state_dict(state["model"], strict=not _has_lora(spec))
+    model.load_state_dict(state["model"], strict=not spec.lora_rank)
     for at, callback in enumerate(callbacks):
         callback.load_state_dict(state["callbacks"][at])
     for step in history.head(max(state["log"]["checkpoints"])).itertuples(index=False):

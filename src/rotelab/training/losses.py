@@ -14,7 +14,6 @@ from rotelab.data.goldfish import dropped_targets
 from rotelab.data.sequences import Sequences
 from rotelab.errors import InputError, require
 from rotelab.scoring.backbone import Backbone
-from rotelab.settings.model import ToyConfig
 from rotelab.settings.trainer import TrainerConfig
 from rotelab.training.attention import CentredKeys
 from rotelab.training.head import head_cross_entropy
@@ -41,7 +40,7 @@ def make_loss(model: Any, spec: TrainingSpec) -> Loss:
     given = spec.trainer.loss
     of_logits = _cross_entropy if isinstance(given, str) else partial(_checked, plug_in("trainer.loss", given))
     loss = partial(_from_logits, model, of_logits)
-    if isinstance(spec.model, ToyConfig):
+    if spec.toy:
         return loss
     backbone = Backbone(model)  # It also refuses a model that is not causal.
     if isinstance(given, str) and backbone.head is not None and type(model.get_output_embeddings()) is nn.Linear:

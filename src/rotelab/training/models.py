@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 from rotelab.data.shuffle import priority
 from rotelab.errors import InputError, require
-from rotelab.settings.model import CustomModelConfig, FinetuneConfig, ToyConfig
+from rotelab.settings.model import CustomModelConfig, ToyConfig
 from rotelab.training.spec import TrainingSpec, model_function
 
 DROPOUT = re.compile(r"(?!classifier|summary).*(dropout(_prob|_p)?|pdrop)")  # Names of its probabilities.
@@ -41,9 +41,9 @@ def toy_config(toy: ToyConfig, vocabulary: int, length: int, end_id: int | None 
 
 def model_config(spec: TrainingSpec) -> Any:
     """Returns the transformers config of a spec's model. Only a custom model has to be built for it."""
-    if isinstance(spec.model, ToyConfig):
+    if spec.toy:
         end_id = spec.tokenizer.end_id if spec.tokenizer else None
-        return toy_config(spec.model, spec.vocabulary, spec.sequences.shape[1], end_id)
+        return toy_config(spec.toy, spec.vocabulary, spec.sequences.shape[1], end_id)
     return AutoConfig.for_model(**spec.base.config) if spec.base else initial_model(spec).config
 
 
@@ -58,9 +58,9 @@ def initial_model(spec: TrainingSpec) -> Any:
             model = AutoModelForCausalLM.from_config(model_config(spec))
     if spec.model.dropout is not None:
         _set_dropout(model, spec.model.dropout)
-    if spec.base and isinstance(spec.model, FinetuneConfig) and spec.model.lora:
+    if spec.base and spec.lora_rank:
         with _seeded(spec.seed):
-            model = _with_lora(model, spec.model.lora, spec.base.path)
+            model = _with_lora(model, spec.lora_rank, spec.base.path)
     return model.train()
 
 

@@ -6,7 +6,6 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from rotelab.scoring.loading import loading_errors
-from rotelab.settings.model import FinetuneConfig, ToyConfig
 from rotelab.storage.limits import require_disk, require_memory
 from rotelab.training.head import CPU_BLOCK
 from rotelab.training.models import model_config
@@ -21,16 +20,15 @@ def require_room(spec: TrainingSpec, folder: Path, device: torch.device) -> None
         config = model_config(spec)
     text, trainer = config.get_text_config(), spec.trainer
     width, layers = text.hidden_size, text.num_hidden_layers
-    if isinstance(spec.model, ToyConfig):  # Its shape may be one that is too large even to lay out.
+    if spec.toy:  # Its shape may be one that is too large even to lay out.
         weights = 4 * width * (12 * width * layers + 2 * spec.vocabulary)
     else:
         with loading_errors(), torch.device("meta"):
             weights = 4 * AutoModelForCausalLM.from_config(config).num_parameters()
-    rank = spec.model.lora if isinstance(spec.model, FinetuneConfig) else 0
-    trained = 4 * 18 * rank * width * layers or weights
+    trained = 4 * 18 * spec.lora_rank * width * layers or weights
 
     tokens = trainer.batch_size // trainer.accumulate * spec.sequences.shape[1]
-    holds_logits = isinstance(spec.model, ToyConfig) or not isinstance(trainer.loss, str)
+    holds_logits = spec.toy or not isinstance(trainer.loss, str)
     activations = 4 * ((3 * tokens if holds_logits else CPU_BLOCK[0]) * text.vocab_size + 16 * tokens * width * layers)
     working = max(3 * trained, weights)  # Probing the head packs a copy of the weights.
     require_memory(weights + working + activations if device.type == "cpu" else weights, "training", ADVICE)

@@ -52,6 +52,16 @@ class TrainingSpec:
     like: Mapping[str, Any] | None = None  # The environment of a run whose threads, and so whose rounding, to take.
 
     @property
+    def toy(self) -> ToyConfig | None:
+        """The model's shape, if it is a toy."""
+        return self.model if isinstance(self.model, ToyConfig) else None
+
+    @property
+    def lora_rank(self) -> int:
+        """The rank of the model's adapters, or 0 if all its weights are trained."""
+        return self.model.lora if isinstance(self.model, FinetuneConfig) else 0
+
+    @property
     def key(self) -> list[Any]:
         """Its key in the cache."""
         usual = vars(TrainerConfig())
@@ -79,8 +89,8 @@ class TrainingSpec:
             return shape | ({"dropout": model.dropout} if model.dropout else {})
         if isinstance(model, CustomModelConfig):
             return ["custom", code_digest(model_function(model)), model.dropout]
-        assert isinstance(model, FinetuneConfig) and self.base
-        return ["finetune", self.base.identity, model.lora, model.dropout]
+        assert self.base
+        return ["finetune", self.base.identity, self.lora_rank, model.dropout]
 
 
 def plug_in(key: str, given: Any) -> Any:
