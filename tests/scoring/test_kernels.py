@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -15,6 +16,7 @@ from rotelab.data.sequences import Sequences
 from rotelab.scoring import attention, batching, fusion
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.head import CPU_BLOCK, Head
+from rotelab.scoring.kernels.numbers import compiled
 from rotelab.scoring.linear import uses_onednn
 from rotelab.scoring.predictions import Predictions, fold_blocks, reduce_whole
 from rotelab.scoring.scores import score_batches
@@ -228,3 +230,15 @@ def test_a_callers_default_device_changes_nothing():
     expected = rotelab.score(model, ids)
     with torch.device("meta"):
         np.testing.assert_array_equal(rotelab.score(model, ids), expected)
+
+
+@pytest.mark.parametrize("damaged", ["*.nbi", "*.nbc"])
+def test_a_kernel_is_cached_and_compiled_again_if_its_file_is_damaged(damaged, tmp_path, monkeypatch):
+    def double(number):
+        return 2 * number
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    first, second, third = (compiled(double) for _ in range(3))
+    assert first(2) == second(2) == 4 and second.stats.cache_hits
+    next(tmp_path.rglob(damaged)).write_bytes(b"cut")
+    assert third(2) == 4 and not third.stats.cache_hits

@@ -7,6 +7,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numpy.polynomial import Chebyshev, Polynomial
 
 f32, i32 = np.float32, np.int32
@@ -20,11 +21,24 @@ _FIT = Chebyshev.interpolate(
 C1, C2, C3, C4, C5 = map(f32, _FIT.convert(kind=Polynomial).coef)
 
 
+class _OptionalCache(FunctionCache):
+    """Numba's cache, in which a damaged file or a full disk costs only a compilation. They fail in many ways."""
+
+    def load_overload(self, *given: Any) -> Any:
+        with suppress(Exception):
+            return super().load_overload(*given)
+        return None
+
+    def save_overload(self, *given: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*given)
+
+
 def compiled(function: Callable, liberties: tuple[str, ...] = ("contract", "nsz", "reassoc")) -> Any:
     """Compiles a function whose sums may be reordered. NaN and infinity keep their meaning."""
     kernel = numba.njit(function, nogil=True, fastmath=set(liberties), error_model="numpy")
     with suppress(RuntimeError):  # With no folder that it can write to, each process compiles anew.
-        kernel.enable_caching()
+        kernel._cache = _OptionalCache(function)
     return kernel
 
 
