@@ -218,11 +218,11 @@ def test_calls_that_overlap_keep_their_precision_and_leave_the_programs_own(thre
 @needs_onednn
 def test_equal_rows_tie_at_a_lone_position_and_at_the_vocabularys_end():
     torch.manual_seed(0)
-    layer = torch.nn.Linear(768, 4 * CPU_BLOCK + 1, bias=False).requires_grad_(False)
-    layer.weight[:] = layer.weight[0].clone()
+    layer = torch.nn.Linear(4096, 4 * CPU_BLOCK + 1).requires_grad_(False)
+    layer.weight[:], layer.bias[:] = layer.weight[0].clone(), 0.3
     head = Head(layer, 1, 30.0, "float32", None, False)
-    for state in torch.randn(8, 1, 768):
-        assert (head.logits(state) == head.target_logits(state, torch.tensor([7]))).all()
+    for state in torch.randn(8, 1, 4096):
+        assert (torch.cat(list(head.blocks(state)), dim=1) == head.target_logits(state, torch.tensor([7]))).all()
 
 
 def test_a_callers_default_device_changes_nothing():

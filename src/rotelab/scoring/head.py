@@ -46,8 +46,8 @@ class Head:
 
     def blocks(self, hidden_PD: Tensor) -> Iterator[Tensor]:
         """Yields the logits of each block in turn, in tensors that the caller may overwrite."""
-        inputs = self.layers[0].centred(hidden_PD)
-        return (self._capped(layer.product(inputs)) for layer in self.layers)
+        inputs = self.layers[0].centred(_at_least_two(hidden_PD))
+        return (self._capped(layer.product(inputs)[: len(hidden_PD)]) for layer in self.layers)
 
     def uncapped(self, hidden: Tensor) -> Tensor:
         """Returns all logits, before the cap."""
@@ -60,9 +60,13 @@ class Head:
 
     def target_logits(self, hidden_PD: Tensor, targets_P: Tensor) -> Tensor:
         """Returns each position's logit for its target. It is a product like a block's, so that equal rows tie."""
-        # For a lone position, oneDNN rounds as in a block only if the weight is packed and has several rows.
-        layer = self._linear(targets_P) if len(targets_P) > 1 else self._linear(targets_P.repeat(2)).packed()
-        return self._capped(layer(hidden_PD).diagonal().clone())
+        square = self._linear(_at_least_two(targets_P))(_at_least_two(hidden_PD))
+        return self._capped(square.diagonal()[: len(targets_P)].clone())
 
     def _capped(self, logits: Tensor) -> Tensor:
         return logits if self.cap is None else logits.div_(self.cap).tanh_().mul_(self.cap)
+
+
+def _at_least_two(positions: Tensor) -> Tensor:
+    """Repeats a lone position, for which the rounding of oneDNN's product would depend on the weight's shape."""
+    return positions if len(positions) > 1 else torch.cat([positions, positions])
