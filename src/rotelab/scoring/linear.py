@@ -16,7 +16,7 @@ PRIVATE_CALLS = ("_linear_pointwise", "_reorder_linear_weight")
 
 
 def uses_onednn(tensor: Tensor) -> bool:
-    """Whether products with this tensor go through oneDNN: on x86, where PyTorch's private calls to it work.
+    """Says whether products with this tensor go through oneDNN: on x86, where PyTorch's private calls to it work.
 
     PyTorch's default kernel, MKL, leaves an AMD processor's AVX-512 unused, and rounds equal columns apart.
     """

@@ -85,7 +85,7 @@ def wrap_forward(module: nn.Module, wrapper: Callable[..., Any]) -> None:
 
 
 def is_altered(module: nn.Module) -> bool:
-    """Whether a hook or a patched `forward` may make a module compute something other than its class does."""
+    """Says whether a hook or a patched `forward` may make a module compute something other than its class does."""
     everywhere = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
     return bool(everywhere or module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 

@@ -10,7 +10,7 @@ from rotelab.scoring.linear import onednn_linear, uses_onednn
 
 
 def has_fast_products(weight: Tensor) -> bool:
-    """Whether to multiply this weight through oneDNN: where AVX-512 pays for its transposed copies."""
+    """Says whether to multiply this weight through oneDNN: where AVX-512 pays for its transposed copies."""
     return torch.backends.cpu.get_cpu_capability() == "AVX512" and uses_onednn(weight)
 
 

@@ -9,7 +9,7 @@ from rotelab.errors import InputError
 
 
 def count() -> int:
-    """The number of processes."""
+    """Returns the number of processes."""
     return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
@@ -19,7 +19,7 @@ def rank() -> int:
 
 
 def gather(value: Any) -> list[Any]:
-    """Every rank's value, by rank. All ranks must call it."""
+    """Returns every rank's value, by rank. All ranks must call it."""
     values = [value] * count()
     if count() > 1:
         distributed.all_gather_object(values, value)
