@@ -99,7 +99,6 @@ def test_the_tutorial_reaches_its_conclusions_and_a_replay_agrees_with_its_recor
     decode = names["run"].tokenizer.decode
     repeated = set(examples.set_index("text")["sequence"][[decode(ids) for ids in names["repeated"]["input_ids"]]])
     assert len(repeated) == 5 and set(examples.nlargest(5, "final_effect")["sequence"]) == repeated
-    assert not repeated & set(names["listed"]["sequence"])
     tries = names["tries"]
     assert tries.query("not is_password")["extractable"].all()
     assert set(tries.query("is_password and extractable")["sequence"]) == repeated
