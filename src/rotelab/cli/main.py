@@ -24,6 +24,7 @@ HELP = {"-h", "--help"}
 def main() -> None:
     """Runs the command line."""
     atexit.register(gc.freeze)  # A last collection of all that the libraries hold would take half a second.
+    gc.set_threshold(200_000)  # Imports make many objects and little garbage, and collecting took a tenth of a job.
     # As an exception, the signal lets the job write what it has scored.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     escape_output()
@@ -72,7 +73,7 @@ def _dispatch(arguments: list[str]) -> None:
 
     from rotelab.cli.schemas import register_schemas
 
-    register_schemas()
+    register_schemas(command)
     sys.argv = ["rotelab", *for_hydra(arguments[1:], command)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors to us.
     hydra.main(config_path="pkg://rotelab.conf", config_name=command, version_base="1.3")(_task)()

@@ -25,7 +25,7 @@ def ngram_scores(sequences: Sequences, reference: Sequences, order: int = len(NG
     for block in blocks_of(reference, tokens=BLOCK_TOKENS):
         for tables, buckets in zip(counts, _buckets(block, order, bits), strict=True):
             for table, bucket in zip(tables, buckets, strict=True):
-                table += np.bincount(bucket, minlength=len(table))
+                np.add.at(table, bucket, np.int32(1))
     uniform = 1 / (1 + np.count_nonzero(counts[0, 1]))
     scores = []
     for block in blocks_of(sequences, tokens=BLOCK_TOKENS):
