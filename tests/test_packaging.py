@@ -18,8 +18,8 @@ cli.main()
 
 def test_the_wheel_runs_a_shipped_experiment_and_a_users_own(toy, lab):
     source, site = lab.folder / "source", lab.folder / "site"
-    for name in ("src", "conf", "experiments"):
-        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("*.egg-info"))
+    assert not [path for path in (ROOT / "src").rglob("*") if path.is_symlink()]  # Git on Windows makes none.
+    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("*.egg-info"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -28,7 +28,7 @@ def test_the_wheel_runs_a_shipped_experiment_and_a_users_own(toy, lab):
     shutil.rmtree(source)
 
     def files(package):
-        walked = os.walk(package, followlinks=True)
+        walked = os.walk(package)
         return {Path(at, name).relative_to(package) for at, _, names in walked for name in names if "pycache" not in at}
 
     assert files(site / "rotelab") == files(ROOT / "src" / "rotelab") >= {Path("py.typed")}
