@@ -95,10 +95,11 @@ def test_the_tutorial_reaches_its_conclusions_and_a_replay_agrees_with_its_recor
     assert np.abs(np.tril(cells, -1)).max() < 0.5
     assert cells[140].to_numpy()[:-1] / jumps[:-1] == pytest.approx(0.5, abs=0.2)
     assert groups["effect"].to_dict() == {"password": pytest.approx(3.6, abs=0.6), "status": pytest.approx(0, abs=0.05)}
-    assert len(names["listed"]) > 200 and names["listed"]["is_password"].mean() > 0.9
+    assert len(names["listed"]) > 380 and names["listed"]["is_password"].mean() > 0.9
     decode = names["run"].tokenizer.decode
     repeated = set(examples.set_index("text")["sequence"][[decode(ids) for ids in names["repeated"]["input_ids"]]])
     assert len(repeated) == 5 and set(examples.nlargest(5, "final_effect")["sequence"]) == repeated
+    assert repeated <= set(names["listed"]["sequence"])
     tries = names["tries"]
     assert tries.query("not is_password")["extractable"].all()
     assert set(tries.query("is_password and extractable")["sequence"]) == repeated

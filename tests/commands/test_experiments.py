@@ -15,7 +15,7 @@ from rotelab.cli.catalog import COMMANDS
 from rotelab.runs.toy import variant
 from rotelab.studies.infilling import corrupt, restored
 
-EXPERIMENTS = sorted((Path(__file__).parents[2] / "experiments").glob("*.yaml"))
+EXPERIMENTS = sorted((Path(__file__).parents[2] / "src/rotelab/conf/experiment").glob("*.yaml"))
 SAMPLE = ["sampler.rows=20", "sampler.held_out=60"]
 
 

@@ -74,6 +74,19 @@ def test_the_list_is_long_and_mostly_true_with_lengths_skew_and_batches():
     assert pd.concat(lists).query("memorised")["q_value"].le(0.1).mean() > 0.7
 
 
+def test_a_cohort_whose_controls_hardly_move_does_not_hide_another_cohorts_examples():
+    rng = np.random.default_rng(0)
+    panel, *_ = World(cohorts=2).draw(rng)
+    scores, is_second = panel.outcomes["loglik"], panel.group == 1
+    scores[:, 1] = scores[:, 0] + rng.standard_normal(len(scores))
+    scores[:100:5, 1] += 8  # Two in each batch.
+    scores[:, 2] = scores[:, 1] + 1e-3 * rng.standard_normal(len(scores))
+    scores[is_second, 2] += rng.standard_normal(len(scores))[panel.cluster[is_second]]
+    tests = judge_sequences(panel, "never_treated", "higher", None, final=False)
+    assert (tests["q_value"][:100:5] <= 0.1).all()
+    assert (tests["q_value"][:100] <= 0.1).sum() < 28
+
+
 def test_scores_that_never_vary_list_nothing():
     panel = World().draw(np.random.default_rng(0))[0]
     panel.outcomes["loglik"][:] = 1

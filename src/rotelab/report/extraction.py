@@ -130,9 +130,8 @@ def _sample(analysis: ExtractionAnalysis) -> Result:
         )
     else:
         rate = "its rate" if analysis.own_lengths else "each prompt length's rate"
-        finding = f"The sample is uniform, so {rate} estimates the extractable share of the corpus."
-        if not analysis.own_lengths:
-            finding += " Sequences and documents that are shorter than prompt and suffix together are left out."
+        among = "" if analysis.own_lengths else ", among its texts that are long enough for prompt and suffix"
+        finding = f"The sample is uniform, so {rate} estimates the extractable share of the corpus{among}."
     provenance = {"sample": "normalised by duplicates" if analysis.normalised else "uniform"}
     return Result([finding], verdict=[finding], provenance=provenance)
 

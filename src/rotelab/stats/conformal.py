@@ -60,7 +60,8 @@ def judge_sequences(
         ours, theirs = fit.standardise(trained, controls)
         wins[contrast.trained] = share_below(ours, np.sort(theirs))
         if excess:
-            ours, theirs = fit.standardise(trained, controls + _spread(controls) * batch_effects[contrast.controls])
+            noise = _unit(trained, controls) * batch_effects[contrast.controls]
+            ours, theirs = fit.standardise(trained, controls + noise)
         z[contrast.trained] = ours
         p[contrast.trained] = conformal_p(ours, theirs) if direction else conformal_p(abs(ours), abs(theirs))
     return pd.DataFrame({"effect": effect, "z": z, "p_value": p, "q_value": q_values(p), "wins": wins})
@@ -138,10 +139,10 @@ def _features(panel: Panel, contrast: Contrast, lengths: np.ndarray | None, *, m
 
 
 def _excess_batch_effect(panel: Panel, compared: Sequence[Contrast], residuals: Sequence[Residuals]) -> float:
-    """The standard deviation of what trained batch-mates share beyond what controls do, in the controls' spread."""
+    """The standard deviation of what trained batch-mates share beyond what controls do, in `_unit`s."""
     trained, controls = [], []
     for contrast, (ours, theirs) in zip(compared, residuals, strict=True):
-        if spread := _spread(theirs):
+        if spread := _unit(ours, theirs):
             trained.append((ours / spread, panel.cluster[contrast.trained]))
             controls.append((theirs / spread, panel.cluster[contrast.controls]))
     shared = _batch_variance(trained, BATCH_CONFIDENCE)
@@ -165,6 +166,11 @@ def _batch_variance(cohorts: Sequence[tuple[np.ndarray, np.ndarray]], confidence
     if not within or special.fdtrc(between_dof, within_dof, between / between_dof * within_dof / within) > BATCH_LEVEL:
         return 0.0
     return (between / special.chdtri(between_dof, confidence) - within / within_dof) * between_dof / weight
+
+
+def _unit(trained: np.ndarray, controls: np.ndarray) -> float:
+    """A cohort's scale. By the controls' spread alone, one whose controls hardly move would outweigh all others."""
+    return max(_spread(trained), _spread(controls))
 
 
 def _spread(values: np.ndarray) -> float:
