@@ -5,6 +5,7 @@ import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 from common import best_of, peak_mb, run_command, zipf_tokens
@@ -14,6 +15,7 @@ import rotelab
 
 # Architecture, vocabulary and row length: none is a shape that the other benchmarks use.
 SHAPES = {"GPT-2": ("gpt2", 512, 16), "Llama": ("llama", 150_000, 128)}
+SMALL = "EleutherAI/pythia-14m"
 
 
 def model_of(shape):
@@ -66,6 +68,7 @@ def write_inputs(folder, scale):
     if scale == 1:
         panel.round(5).to_csv(folder / "panel.csv", index=False, sep=";", decimal=",")
     np.save(folder / "rows.npy", zipf_tokens(2 * scale * 10**6).reshape(-1, 100))
+    (folder / "text.txt").write_text("\n".join(topics.values())[: 20_000 * scale], encoding="utf-8")
     model = model_of("Llama")
     for step in (0, 10, 20):
         for parameter in model.parameters():
@@ -81,6 +84,9 @@ def lines(folder, scale):
     tokens = ["corpus=tokens", f"corpus.path={folder}/rows.npy"]
     released = ["model=hf", f"model.path={folder}/run", *tokens]
     scored = [*released, "corpus.batch_size=20", f"sampler.rows={8 * scale}", f"sampler.held_out={8 * scale}"]
+    tuned = ["model=finetune", f"model.path={SMALL}", "corpus.max_documents=200", "corpus.length=24"]
+    tuned += [f"trainer.checkpoint_every={5 * scale}"]
+    few = [f"sampler.rows={10 * scale}", f"sampler.held_out={40 * scale}"]
     return {
         "train": ["train", *toy],
         "profile": ["profile", *toy, *sample, "seed=1"],
@@ -92,12 +98,28 @@ def lines(folder, scale):
         "score": ["score", *scored],
         "plan": ["plan", *scored],
         "extract": ["extract", *released, f"sampler.rows={100 * scale}"],
+        "scan": ["scan", f"model.path={SMALL}", f"corpus.path={folder}/text.txt"],
+        "audit": ["audit", *released],
+        "profile, fine-tune": ["profile", *tuned, f"trainer.steps={20 * scale}", *few],
         "estimate": ["estimate", f"panel={folder}/panel.parquet"],
         **({"estimate, CSV": ["estimate", f"panel={folder}/panel.csv"]} if scale == 1 else {}),
         "index": ["index", *tokens],
         "count": ["count", f"index={folder}/index", "ids=[1,2,3]"],
         "cache": ["cache"],
     }
+
+
+def pipeline(name, folder):
+    """Seconds for one of Python's pipelines from an empty cache, imports included, and the process's peak."""
+    cache, run = folder / f"cache of {name}", folder / "train"
+    work = {
+        "profile": lambda: rotelab.profile(rotelab.open_run(run, cache=cache)),
+        "extract": lambda: rotelab.extract(rotelab.open_run(run, cache=cache)),
+        "scan": lambda: rotelab.scan(SMALL, folder / "text.txt", cache),
+        "compare": lambda: rotelab.compare([folder / "profile", folder / "profile, cached"]),
+        "load": lambda: rotelab.load(folder / "profile").cells,
+    }
+    return best_of(work[name], 1)[0], peak_mb()
 
 
 def apart(function, *arguments):
@@ -124,6 +146,9 @@ if __name__ == "__main__":
             asked = [(folder, line) for scale, folder in folders.items() if (line := lines(folder, scale).get(name))]
             if name in only or not only:
                 show(name, [run_command(*line, f"out={at / name}", f"cache={at}/cache") for at, line in asked])
+        for name in ("profile", "extract", "scan", "compare", "load"):
+            if f"rotelab.{name}" in only or not only:  # They read what `train` and both profiles left.
+                show(f"rotelab.{name}", [apart(pipeline, name, folder) for folder in folders.values()])
     shaped = [f"{function}, {shape}" for function in ("score", "extractable") for shape in SHAPES]
     for name in ["estimate", "plot", *shaped, "build", "count", "count_many"]:
         if f"rotelab.{name}" in only or not only:

@@ -1,6 +1,9 @@
-"""A toy's training, with its order log and checkpoints, beside a bare PyTorch loop on the same batches."""
+"""A toy's training, with its order log and checkpoints, beside a bare PyTorch loop and on a busy machine."""
 
+import os
+import subprocess
 import tempfile
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,8 +41,21 @@ def ours(toy):
         fit(replace(spec, model=toy), Path(folder), lambda *_: None)
 
 
+@contextmanager
+def another_program_on_each_core():
+    loop = ["sh", "-c", "while :; do :; done"]
+    programs = [subprocess.Popen(["taskset", "-c", str(core), *loop]) for core in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for program in programs:
+            program.kill()
+
+
 every = torch.get_num_threads()
 for name, toy in {"toy-s": ToyConfig(), "toy-m": ToyConfig(width=160, layers=3, heads=5)}.items():
     plain = min(best_of(lambda toy=toy, threads=threads: bare(toy, threads), 1)[0] for threads in (1, every))
     seconds = best_of(lambda toy=toy: ours(toy), 1)[0]
-    print(f"{name}: {seconds:.1f} s, a bare loop at its best {plain:.1f} s, {seconds / plain:.2f} of its time")
+    with another_program_on_each_core():
+        busy = best_of(lambda toy=toy: ours(toy), 1)[0]
+    print(f"{name}: {seconds:.1f} s, {plain / seconds:.2f}x a bare loop; {busy / seconds:.2f} times as long when busy")

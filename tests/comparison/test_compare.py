@@ -113,6 +113,14 @@ def test_failed_assumptions_lead_and_name_their_run():
     assert result.findings[0].startswith("Assumptions failed in 1 of 2 profiles (b)") and result.assumptions == "failed"
 
 
+def test_a_runs_own_warnings_reach_the_comparison_once():
+    notes = {"notes": ["The order is unconfirmed.", "A detail."], "minor_notes": ["A detail."]}
+    runs = [finished(name, panel(sample=at), at) for at, name in enumerate("abc")]
+    runs[1:] = [replace(run, summary=run.summary | notes) for run in runs[1:]]
+    notes = describe_comparison(compare_runs(runs)).notes
+    assert [note for note in notes if note.startswith("In ")] == ["In b, c: The order is unconfirmed."]
+
+
 def test_the_printed_error_of_a_prediction_is_the_saved_maps():
     runs = [
         finished(str(n), panel(n, sample=n), metrics={"parameters": 10**n}, model={"name": f"m{n}"}) for n in (1, 2, 4)

@@ -24,7 +24,8 @@ HELP = {"-h", "--help"}
 def main() -> None:
     """Runs the command line."""
     atexit.register(gc.freeze)  # A last collection of all that the libraries hold would take half a second.
-    gc.set_threshold(200_000)  # Imports make many objects and little garbage, and collecting took a tenth of a job.
+    # Imports make many objects and little garbage. Old objects, such as a finished Trainer, must still be collected.
+    gc.set_threshold(200_000, 1, 1)
     # As an exception, the signal lets the job write what it has scored.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     escape_output()

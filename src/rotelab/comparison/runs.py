@@ -1,8 +1,9 @@
 """From finished runs to every number that their comparison states."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rotelab.comparison.extractions import ExtractionComparison, compare_extractions
 from rotelab.comparison.profiles import ProfileComparison, compare_profiles
@@ -19,6 +20,7 @@ class Comparison:
 
     runs: dict[str, str]  # Each run's title, by its name.
     assumptions: dict[str, str]  # Of each profile, by its name: passed, failed or untested.
+    warnings: dict[str, list[str]]  # Those of each run that has any, by its name.
     varying: list[str]  # The settings that differ.
     seeds: int
     profiles: ProfileComparison | None
@@ -57,6 +59,7 @@ def compare_runs(
     return Comparison(
         runs={run.name: run.source.summary.get("name", run.name) for run in distinct},
         assumptions={run.name: run.source.summary.get("assumptions") or "untested" for run in profiles},
+        warnings={run.name: warned for run in distinct if (warned := _warnings(run.source.summary))},
         varying=varying(distinct),
         seeds=len({run.seeds for run in distinct}),
         profiles=compare_profiles(kinds[0], baselines[0], outcome, seed) if kinds[0] else None,
@@ -64,3 +67,7 @@ def compare_runs(
         panels=[run.source.folder / "panel.parquet" for run in profiles if run.source.folder],
         notes=notes,
     )
+
+
+def _warnings(summary: Mapping[str, Any]) -> list[str]:
+    return [note for note in summary.get("notes", []) if note not in summary.get("minor_notes", [])]

@@ -39,7 +39,7 @@ def describe_comparison(comparison: Comparison) -> Result:
     result += Result(
         findings=[compared],
         verdict=[compared],
-        notes=comparison.notes,
+        notes=[*comparison.notes, *_warnings(comparison.warnings)],
         provenance={"runs": comparison.runs},
         inputs=[("panel", path) for path in comparison.panels],
     )
@@ -52,6 +52,13 @@ def describe_comparison(comparison: Comparison) -> Result:
     if extractions:
         result.exhibits += figures.extraction_exhibits(extractions)
     return result
+
+
+def _warnings(by_run: dict[str, list[str]]) -> list[str]:
+    """Each warning of the runs once, with the runs that it comes from."""
+    warnings = dict.fromkeys(warning for warned in by_run.values() for warning in warned)
+    sources = {warning: [name for name in by_run if warning in by_run[name]] for warning in warnings}
+    return [f"In {format_names(names)}: {warning}" for warning, names in sources.items()]
 
 
 def _assumptions(by_run: dict[str, str]) -> Result:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -45,10 +46,6 @@ def in_batches(
     budget = int(scale * batch_tokens(backbone)) if batch_size is None else batch_size * int(lengths.max(initial=0))
     workers = worker_count(min(len(order), tokens // FEWEST_TOKENS)) if threaded and can_thread(backbone) else 1
 
-    if workers > 1:  # So that no worker is left alone with the last batch.
-        rounds = -(-tokens // (budget * workers))
-        budget = min(budget, tokens // (rounds * workers) + int(ordered[0]) - 1)
-
     def attempt(batch: np.ndarray, *more: Any) -> np.ndarray:
         with thread_settings(backbone.precision, backbone.device):
             return work(batch, *more).cpu().numpy()
@@ -58,10 +55,12 @@ def in_batches(
         if tokens >= PACKING_TOKENS:
             linears = [layer for layer in backbone.model.modules() if isinstance(layer, FastLinear)]
             list(pool.map(FastLinear.packed, linears) if workers > 1 else map(FastLinear.packed, linears))
+        tokens_left, numbers = tokens - np.cumsum(ordered) + ordered, count()
         start, begun = 0, deque[tuple[int, int, Callable[[], np.ndarray]]]()
         while start < len(order) or begun:
             while start < len(order) and len(begun) < (AHEAD * workers if workers > 1 else 1):
-                stop = start + _batch_size(backbone, ordered[start:], budget, batch_size)
+                share = _even_share(int(tokens_left[start]), budget, next(numbers), workers) + ordered[start] // 2
+                stop = start + _batch_size(backbone, ordered[start:], min(budget, int(share)), batch_size)
                 task = partial(attempt, order[start:stop], *advice())
                 begun.append((start, stop, pool.submit(task).result if workers > 1 else task))
                 start = stop
@@ -89,6 +88,14 @@ def can_thread(backbone: Backbone) -> bool:
     A large model's activations would be held once a thread, and LongRoPE keeps its frequencies in the model.
     """
     return backbone.device.type == "cpu" and backbone.plain and not backbone.lean and not backbone.switches
+
+
+def _even_share(tokens_left: int, budget: int, number: int, workers: int) -> int:
+    """The tokens for the batch with this number, such that no worker is left alone with the last one."""
+    if workers == 1:
+        return budget
+    batches = -(-tokens_left // max(budget, 1))
+    return max(FEWEST_TOKENS, tokens_left // (batches + -(number + batches) % workers))
 
 
 def _batch_size(backbone: Backbone, left: np.ndarray, budget: int, batch_size: int | None) -> int:
