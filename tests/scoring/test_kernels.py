@@ -1,5 +1,8 @@
 """A CPU's own kernels and threads, against float64 and against one thread."""
 
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,7 +19,7 @@ from rotelab.data.sequences import Sequences
 from rotelab.scoring import attention, batching, fusion
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.head import CPU_BLOCK, Head
-from rotelab.scoring.kernels.numbers import compiled
+from rotelab.scoring.kernels.numbers import kernel
 from rotelab.scoring.linear import uses_onednn
 from rotelab.scoring.predictions import Predictions, fold_blocks, reduce_whole
 from rotelab.scoring.scores import score_batches
@@ -238,7 +241,21 @@ def test_a_kernel_is_cached_and_compiled_again_if_its_file_is_damaged(damaged, t
         return 2 * number
 
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    first, second, third = (compiled(double) for _ in range(3))
+    first, second, third = (kernel(double) for _ in range(3))
     assert first(2) == second(2) == 4 and second.stats.cache_hits
     next(tmp_path.rglob(damaged)).write_bytes(b"cut")
     assert third(2) == 4 and not third.stats.cache_hits
+
+
+def test_the_process_that_compiles_a_kernel_gets_the_bits_of_those_that_load_it(tmp_path):
+    program = """
+import hashlib, numpy as np
+from rotelab.scoring.kernels.attention import attend
+inputs = np.random.default_rng(0).normal(size=(3, 2, 70, 2, 24)).astype("f4")
+turns, into = np.random.default_rng(1).normal(size=(2, 70, 6)).astype("f4"), np.empty_like(inputs[0])
+attend(tuple(inputs), (0, 0, 0), *turns, 0.2, into)
+print(hashlib.sha256(into).hexdigest(), sum(attend.stats.cache_hits.values()))
+"""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (subprocess.check_output([sys.executable, "-c", program], env=env).split() for _ in range(2))
+    assert first[0] == second[0] and (first[1], second[1]) == (b"0", b"1")

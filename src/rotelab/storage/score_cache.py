@@ -79,7 +79,10 @@ class ScoreCache:
                 self._write(np.concatenate(held))
 
     def _names(self) -> list[str]:
-        return sorted(path.name for path in self.folder.glob("*.npy") if _SHARD.fullmatch(path.name) and path.is_file())
+        """The listing's own types are used, so that a shard that has just been merged away is still named."""
+        with suppress(FileNotFoundError), os.scandir(self.folder) as entries:
+            return sorted(entry.name for entry in entries if _SHARD.fullmatch(entry.name) and entry.is_file())
+        return []
 
     def _read(self, name: str) -> np.ndarray | None:
         """A shard's records, or None if it is damaged. It is hashed again only once it has changed."""

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rotelab.scoring.kernels.numbers import exp, f32, gap_to, in_order
+from rotelab.scoring.kernels.numbers import exp, f32, gap_to, inlined, kernel
 
 TILE = 64  # Queries at a time, and keys.
 at = np.uint64  # An index that cannot be negative needs no check, which would keep a loop from being vectorised.
 
 
-@in_order
+@kernel
 def attend(inputs: tuple, starts: tuple, cos: np.ndarray, sin: np.ndarray, scale: float, into: np.ndarray) -> None:
     """Attends on centred keys, `into` [sequences, tokens, heads, width]. Several query heads may share a key head.
 
@@ -47,7 +47,7 @@ def attend(inputs: tuple, starts: tuple, cos: np.ndarray, sin: np.ndarray, scale
                         into[sequence, at(token), head, axis] = outputs[at(axis * TILE + token - first)]
 
 
-@in_order
+@inlined
 def _turn(given: np.ndarray, start: int, cos: np.ndarray, sin: np.ndarray, into: np.ndarray) -> None:
     """Copies a query or a key, with its first axes turned in pairs, one from each half of them."""
     for axis in range(len(into)):
@@ -59,7 +59,7 @@ def _turn(given: np.ndarray, start: int, cos: np.ndarray, sin: np.ndarray, into:
         into[at(half + axis)] = y * cos[at(half + axis)] + x * sin[at(half + axis)]
 
 
-@in_order
+@inlined
 def _attend_tile(queries: Any, first: int, keys: Any, values: Any, weights: Any, sums: Any, outputs: Any) -> None:
     """Fills `outputs` for the queries from position `first` on. `weights` and `sums` are working memory."""
     top, total, factor = sums[:TILE], sums[TILE : 2 * TILE], sums[2 * TILE :]
@@ -91,7 +91,7 @@ def _attend_tile(queries: Any, first: int, keys: Any, values: Any, weights: Any,
     _scale(outputs, factor)
 
 
-@in_order
+@inlined
 def _add_product(left: np.ndarray, right: np.ndarray, into: np.ndarray) -> None:
     """Adds `left @ right` to `into`. Four rows by four terms at a time fit the registers."""
     for row in range(0, left.shape[0], 4):
@@ -107,25 +107,25 @@ def _add_product(left: np.ndarray, right: np.ndarray, into: np.ndarray) -> None:
                 into[at(o + 3 * TILE)] = _dot(into[at(o + 3 * TILE)], d, terms)
 
 
-@in_order
+@inlined
 def _four(matrix: np.ndarray, row: int, column: int) -> tuple:
     numbers = matrix[at(row)]
     return numbers[at(column)], numbers[at(column + 1)], numbers[at(column + 2)], numbers[at(column + 3)]
 
 
-@in_order
+@inlined
 def _dot(start: Any, left: tuple, right: tuple) -> Any:
     return start + left[0] * right[0] + left[1] * right[1] + left[2] * right[2] + left[3] * right[3]
 
 
-@in_order
+@inlined
 def _scale(tile: np.ndarray, factor: np.ndarray) -> None:
     for row in range(len(tile) // TILE):
         for lane in range(TILE):
             tile[at(row * TILE + lane)] *= factor[lane]
 
 
-@in_order
+@inlined
 def _zeros(size: int) -> np.ndarray:
     """They start at a line of the cache, which no vector then straddles."""
     spare = np.zeros(size + 16, f32)

@@ -1,11 +1,12 @@
 """Reduces logits to each position's statistics, a block of the vocabulary at a time."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rotelab.scoring.kernels.numbers import compiled, exp, f32, gap_to, i32, in_order
+from rotelab.scoring.kernels.numbers import exp, f32, gap_to, i32, inlined, kernel
 
 # A position's statistics: its top logit; the sum of exp(logit - top); the mean of (logit - top) under the softmax, and
 # its variance; the number of logits above the target's; and whether one at a lower id equals it, if none is above.
@@ -13,7 +14,7 @@ TOP, TOTAL, MEAN, VARIANCE, ABOVE, TIED = range(STATISTICS := 6)
 SPAN = 2048  # Logits that are summed in float32. Longer sums would lose digits.
 
 
-@compiled
+@kernel
 def fold_logits(
     logits_PV: np.ndarray, first: int, targets_P: np.ndarray, true_P: np.ndarray, into_PS: np.ndarray, spread: bool
 ) -> None:
@@ -24,7 +25,7 @@ def fold_logits(
             _fold(logits_PV[position, start : start + SPAN], place, true_P[position], into_PS[position], spread)
 
 
-@compiled
+@partial(inlined, reorder=True)
 def _fold(logits: np.ndarray, place: int, true: Any, row: np.ndarray, spread: bool) -> None:
     if 0 <= place < len(logits):
         logits[place] = true  # So that a target never beats itself, however the two were rounded.
@@ -46,7 +47,7 @@ def _fold(logits: np.ndarray, place: int, true: Any, row: np.ndarray, spread: bo
     _merge(row, top, total, mean, squares / total)
 
 
-@in_order
+@inlined
 def _merge(row: np.ndarray, top: Any, total: Any, mean: Any, variance: Any) -> None:
     """Joins a block's moments to a position's, in float64. The variance is a mixture's, so that nothing cancels."""
     top, before = np.float64(top), row[TOP] if row[TOTAL] else np.float64(top)
@@ -59,13 +60,13 @@ def _merge(row: np.ndarray, top: Any, total: Any, mean: Any, variance: Any) -> N
     row[VARIANCE] = old * row[VARIANCE] + new * variance + old * new * (old_mean - new_mean) ** 2
 
 
-@compiled
+@inlined
 def _flip(bits: Any) -> Any:
     """Turns a float's bits into an integer that sorts as the float does, and back."""
     return i32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@compiled
+@inlined
 def _highest(values: np.ndarray) -> Any:
     """LLVM vectorises a maximum of integers, but not one of floats."""
     top = i32(-(2**31))

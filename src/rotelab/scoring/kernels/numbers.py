@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numba
@@ -34,20 +35,25 @@ class _OptionalCache(FunctionCache):
             super().save_overload(*given)
 
 
-def compiled(function: Callable, liberties: tuple[str, ...] = ("contract", "nsz", "reassoc")) -> Any:
-    """Compiles a function whose sums may be reordered. NaN and infinity keep their meaning."""
-    kernel = numba.njit(function, nogil=True, fastmath=set(liberties), error_model="numpy")
+def inlined(function: Callable, reorder: bool = False) -> Any:
+    """Compiles a function for a kernel to call. NaN and infinity keep their meaning, and `reorder` frees only sums.
+
+    It becomes part of its caller. Otherwise the process that compiled it would run other code than one that read the
+    cache, and get other last bits.
+    """
+    liberties = {"contract", "nsz", "reassoc"} if reorder else {"contract", "nsz"}
+    return numba.njit(function, nogil=True, fastmath=liberties, error_model="numpy", forceinline=True)
+
+
+def kernel(function: Callable, reorder: bool = False) -> Any:
+    """Compiles a function for Python to call, and keeps it on disk."""
+    compiled = inlined(function, reorder)
     with suppress(RuntimeError):  # With no folder that it can write to, each process compiles anew.
-        kernel._cache = _OptionalCache(function)
-    return kernel
+        compiled._cache = _OptionalCache(function)
+    return compiled
 
 
-def in_order(function: Callable) -> Any:
-    """Compiles a function whose operations keep their order."""
-    return compiled(function, ("contract", "nsz"))
-
-
-@in_order
+@inlined
 def exp(gap: Any) -> Any:
     """Returns exp of a number from `LOWEST_GAP` to 0."""
     rounded = f32(gap * LOG2_E + ROUNDER)
@@ -55,14 +61,14 @@ def exp(gap: Any) -> Any:
     return power * (f32(1) + x * (C1 + x * (C2 + x * (C3 + x * (C4 + x * C5)))))
 
 
-@in_order
+@inlined
 def gap_to(value: Any, top: Any) -> Any:
     """Returns `value - top`, or `LOWEST_GAP` if that is higher."""
     gap = value - top
     return LOWEST_GAP if gap < LOWEST_GAP else gap  # NaN stays NaN.
 
 
-@compiled
+@kernel
 def widen_and_add(bits_PD: np.ndarray, bias_D: np.ndarray, into_PD: np.ndarray) -> None:
     """Adds a float32 bias to bfloat16 numbers, which are given as their bits."""
     for position in range(len(bits_PD)):
@@ -71,7 +77,7 @@ def widen_and_add(bits_PD: np.ndarray, bias_D: np.ndarray, into_PD: np.ndarray) 
             into[at] = i32(bits[at] << 16).view(f32) + bias_D[at]
 
 
-@compiled
+@partial(kernel, reorder=True)
 def normalise(inputs_PD: np.ndarray, weight_D: Any, bias_D: Any, eps: float, centre: bool, into_PD: np.ndarray) -> None:
     """Applies LayerNorm, or without `centre` RMSNorm."""
     width = inputs_PD.shape[1]
