@@ -67,5 +67,5 @@ def compare(name, count, least, most):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--others", action="store_true", help="three shapes that nothing was tuned to")
+parser.add_argument("--others", action="store_true", help="three other models and shapes")
 print(f"geometric mean {gmean([compare(*case) for case in (OTHERS if parser.parse_args().others else USUAL)]):.2f}x")

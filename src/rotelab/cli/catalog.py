@@ -36,7 +36,7 @@ COMMANDS = {
     ),
     "train": Entry(
         commands.TrainConfig,
-        "Train a toy model, and keep its checkpoints and batch order",
+        "Train or fine-tune a small model, and keep its checkpoints and batch order",
         ("", "model=toy-m trainer.schedule=wsd trainer.steps=1200"),
     ),
     "score": Entry(
@@ -95,8 +95,8 @@ COMMANDS = {
     ),
     "study": Entry(
         commands.StudyConfig,
-        "Run a study of another definition of memorisation",
-        ("experiment=counterfactual", "experiment=canary", "experiment=relation", "experiment=masked"),
+        "Run a study of mitigations, or of another definition of memorisation",
+        ("experiment=finetune-mitigations", "experiment=counterfactual", "experiment=canary", "experiment=masked"),
     ),
     "sync": Entry(
         commands.SyncConfig,

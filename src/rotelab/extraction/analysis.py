@@ -40,6 +40,8 @@ class ExtractionAnalysis:
     contexts: tuple[int, int]  # The shortest and the longest, in tokens.
     suffixes: tuple[int, int]
     own_lengths: bool  # Each sequence brings its own prompt and suffix, so context is not a level that was chosen.
+    hit_passages: int  # Distinct ones, of which the main model gives something back.
+    largest_passage: float  # Its share of the main model's tries.
     rates: pd.DataFrame  # model, step, by, level, sequences, passages, rate, lower, upper, degenerate, dips
     overall: pd.DataFrame  # By model: control, hits, sequences, rate, lower, upper.
     held_out: pd.DataFrame  # The same for held-out sequences. Empty if there are none.
@@ -88,6 +90,8 @@ def analyse_extraction(table: pd.DataFrame, trained_on: bool = True) -> Extracti
         contexts=(int(final["context"].min()), int(final["context"].max())),
         suffixes=(int(final["suffix"].min()), int(final["suffix"].max())),
         own_lengths=own_lengths,
+        hit_passages=main.loc[main["extractable"], "passage"].nunique(),
+        largest_passage=float(main["passage"].value_counts(normalize=True).max()),
         rates=_rates(trained, held_out, [name for name in tried if name != "size"]),
         overall=_overall(final),
         held_out=_overall(at_last_step(held_out)),

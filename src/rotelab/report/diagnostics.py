@@ -26,13 +26,13 @@ ORDER_ADVICE = (
 CHECKS = {
     "order": Check(
         "Order",
-        "Do sequences gain on held-out ones only after their stated training step?",
+        "Do sequences pull ahead of held-out ones only after their stated training step?",
         "trained sequences gain on held-out ones before the step at which the order says they were trained on",
         f"The order is probably partly wrong, or else the held-out sequences are unlike the rest. {ORDER_ADVICE}",
     ),
     "leak": Check(
         "Leak",
-        "Is held-out text as new to the model as trained text was?",
+        "Is the held-out set free of extra copies of trained text?",
         "held-out text overlaps trained text more than trained text overlaps itself",
         "Copies of trained text probably leaked into the held-out set, where they gain from training too. Hold out "
         "sequences at random from the training data itself.",
@@ -99,8 +99,9 @@ def describe_verdict(diagnosis: Diagnosis) -> Result:
 def describe_checks(diagnosis: Diagnosis) -> Result:
     """Gives what each check asks and what it found, as a table and as metrics."""
     caption = (
-        "A cohort is compared with its controls: sequences that the model has not been trained on. The gap is how far "
-        f"the data are from a yes. A check fails under p = {LEVEL}, so that together they have at most 5% false alarms."
+        "A cohort is compared with its controls: sequences that the model has not been trained on. Each check "
+        "measures a gap, which is zero but for noise if the answer is yes, and p is the chance of so large a one. "
+        f"A check fails under p = {LEVEL}, so that together they have at most 5% false alarms."
     )
     rows = [
         (*CHECKS[row.test][:2], _outcome(diagnosis.tests[row.test]), row.status) for row in diagnosis.table.itertuples()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from rotelab.extraction.extract import Extraction
@@ -15,7 +16,8 @@ def describe_extracted(extraction: Extraction) -> Result:
     """Puts an extraction into words, tables and figures."""
     run = extraction.models[0]
     examples = pd.DataFrame(
-        {"duplicates": example.duplicates}
+        {"comes back": "yes" if np.array_equal(example.truth, example.generation) else "no"}
+        | ({} if example.duplicates is None else {"duplicates": example.duplicates})
         | {part: as_text(getattr(example, part), run.tokenizer) for part in ("prompt", "truth", "generation")}
         for example in extraction.examples
     )

@@ -10,7 +10,7 @@ from rotelab.extraction.analysis import LAWS, Curve, ExtractionAnalysis, Law
 from rotelab.report import style
 from rotelab.report.key_figures import KeyFigure, in_points, with_interval
 from rotelab.report.result import Exhibit, Result, minor_notes
-from rotelab.report.wording import format_interval, format_range
+from rotelab.report.wording import format_count, format_interval, format_range
 from rotelab.stats.laws import FEWEST_PASSAGES
 from rotelab.stats.scaling import Fit
 
@@ -26,6 +26,7 @@ VARIANT_WORDS = {
     "near": "if a few tokens may differ",
     "sampling": "by repeated sampling",
 }
+CROWDED = 0.25  # A passage with this share of the tries decides the rate.
 INTERVAL = ["rate", "lower", "upper"]
 
 
@@ -34,7 +35,7 @@ def describe_extraction(analysis: ExtractionAnalysis, examples: pd.DataFrame) ->
     tables = {"extraction": analysis.table, "rates": analysis.rates, "fits": analysis.fits}
     result = Result(tables=tables, quoting=["report"]) + _overall(analysis) + _sample(analysis)
     result.key_figures += _key_shares(analysis)
-    label = "Extractable share\nof the normalised sample" if analysis.normalised else "Extractable share"
+    label = "Extractable share of a sample\nthat favours repeated text" if analysis.normalised else "Extractable share"
     for name in LAWS:
         if name in analysis.laws:
             result += _law(name, analysis.laws[name], label, analysis.trained_on)
@@ -58,7 +59,7 @@ def describe_extraction(analysis: ExtractionAnalysis, examples: pd.DataFrame) ->
         result.exhibits.append(Exhibit("joint", "All laws together", caption, table=analysis.joint))
     elif len(analysis.laws) > 1:
         result += minor_notes(f"There is no joint logistic model: {analysis.joint}.")
-    caption = "Sequences that come back whole, and then some that do not."
+    caption = "Some of the sequences that were tried, with those that come back first."
     result.exhibits.append(Exhibit("examples", "Examples", caption, table=examples, quotes=True))
     return result
 
@@ -66,7 +67,7 @@ def describe_extraction(analysis: ExtractionAnalysis, examples: pd.DataFrame) ->
 def _overall(analysis: ExtractionAnalysis) -> Result:
     result, main = Result(), analysis.overall.index[0]
     for model, row in analysis.overall.iterrows():
-        name = model
+        name = f"The model {model}"
         if row["control"]:
             name = "The control" if model == "control" else f"The control, {model},"
         suffixes = "suffixes of trained sequences" if len(analysis.held_out) else "suffixes"
@@ -94,7 +95,11 @@ def _key_shares(analysis: ExtractionAnalysis) -> list[KeyFigure]:
     overall, main = analysis.overall, analysis.overall.index[0]
     hits, sequences = overall.loc[main, ["hits", "sequences"]]
     shares = [
-        ("Extractable", f"{hits:,} of {sequences:,} suffixes come back exactly from their prompts", overall.loc[main])
+        (
+            "Extractable",
+            f"the {hits:,} of {sequences:,} suffixes that come back exactly from their prompts",
+            overall.loc[main],
+        )
     ]
     if main in analysis.held_out.index:
         shares.append(("Held out", "the same for sequences that were not trained on", analysis.held_out.loc[main]))
@@ -129,11 +134,18 @@ def _sample(analysis: ExtractionAnalysis) -> Result:
             "the share of the corpus that is extractable."
         )
     else:
-        rate = "its rate" if analysis.own_lengths else "each prompt length's rate"
+        is_one = analysis.own_lengths or analysis.contexts[0] == analysis.contexts[1]
+        rate = "its rate" if is_one else "each prompt length's rate"
         among = "" if analysis.own_lengths else ", among its texts that are long enough for prompt and suffix"
         finding = f"The sample is uniform, so {rate} estimates the extractable share of the corpus{among}."
     provenance = {"sample": "normalised by duplicates" if analysis.normalised else "uniform"}
-    return Result([finding], verdict=[finding], provenance=provenance)
+    findings = [finding]
+    if analysis.largest_passage > CROWDED and analysis.table["passage"].duplicated().any():
+        findings.append(
+            f"One passage makes {analysis.largest_passage:.0%} of the tries. Equal or overlapping suffixes count as "
+            f"one trial, so the intervals are wide. Hits come from {format_count(analysis.hit_passages, 'passage')}."
+        )
+    return Result(findings, verdict=list(findings), provenance=provenance)
 
 
 def _share(row: pd.Series) -> str:
@@ -152,8 +164,8 @@ def _law(name: str, law: Law, label: str, trained_on: bool) -> Result:
         result.key_figures.append(in_points(f"{name.capitalize()} law", fit.slope, fit.lower, fit.upper, meaning))
     caption = (
         f"Bars are 95% intervals, clustered by passage, and faint below {FEWEST_PASSAGES} passages. A dotted "
-        "line is the fit. A hollow point is mostly degenerate text, and a triangle lies significantly below an "
-        "earlier point."
+        "line is the fit. A hollow point is mostly runs and short cycles of tokens, and a triangle lies "
+        "significantly below an earlier point."
     )
     figure = style.Drawing(_paint_law, law.curves, name, label, None if isinstance(fit, str) else fit, trained_on)
     result.exhibits.append(Exhibit(name, f"The {name} law", caption, figure, findings=tuple(result.findings)))

@@ -8,7 +8,7 @@ from rotelab.profiling.plan import Plan, SampleSize
 from rotelab.report.key_figures import KeyFigure
 from rotelab.report.result import Result
 
-SPARE = 1.15
+SPARE = 1.3
 
 
 def describe_plan(plan: Plan) -> Result:

@@ -28,7 +28,7 @@ def mean_effects(result: Estimate) -> dict[str, KeyFigure]:
     change, unit = change_and_unit(outcome, result.direction(outcome))
     meanings = {
         "instantaneous": "just after a sequence is trained on",
-        "persistent": "averaged over the rest of training",
+        "persistent": "averaged from then to the end of training",
         "residual": f"what is left at step {result.cells['step'].max():,}",
     }
     figures = {}

@@ -110,7 +110,10 @@ def _exhibits(scan: Scan, top: pd.DataFrame) -> list[Exhibit]:
         for span in spans.nlargest(SHOWN_SPANS, "tokens").sort_values("start").to_dict("records"):
             facts = [f"tokens {span['start']:,} to {span['stop']:,}"]
             facts.append("no prompt found" if pd.isna(span["prompt"]) else f"prompt of {span['prompt']:,}")
-            facts += [span["kind"]] if pd.notna(span.get("kind")) else []
+            if pd.notna(span.get("kind")):
+                facts.append(span["kind"])
+            elif span["template"]:
+                facts.append("a template, which needs no memory")
             passages.append(Passage(f"{name}: {', '.join(facts)}", _pieces(scan, span, number)))
     return [
         Exhibit("documents", "Top documents", caption, table=table),

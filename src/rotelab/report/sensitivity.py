@@ -17,7 +17,8 @@ def describe_sensitivity(diagnosis: Diagnosis, label: str) -> Result:
     finding = _finding(dict(sorted(breakdowns.items(), key=lambda item: item[1])), diagnosis.seen_drift)
     caption = (
         "Difference in differences assumes that a cohort, left untrained, would have changed as its controls did. "
-        "These are its mean effects and their 95% intervals, had the two been drifting apart at each rate."
+        "These are its mean effects and their 95% intervals, had the two been drifting apart at each rate. "
+        "A shuffled order and a random hold-out rule drift out, so this matters only if the run lacks one of those."
     )
     figure = style.Drawing(_paint, diagnosis, label)
     return Result(

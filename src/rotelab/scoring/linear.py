@@ -94,7 +94,8 @@ class FastLinear(nn.Module):
         self.onednn = uses_onednn(weight) and (precision not in HALF or precision in native_precisions(weight.device))
         self.packs = self.onednn and not lean
         self.converts = lean and (adjust is not None or weight.dtype != self.dtype or not weight.is_contiguous())
-        self.held = weight if lean else self._converted(weight)
+        is_ready = self.onednn and adjust is None and weight.dtype == self.dtype  # oneDNN reads a transposed one too.
+        self.held = weight if lean or (is_ready and weight.T.is_contiguous()) else self._converted(weight)
 
     @property
     def weight(self) -> Tensor:

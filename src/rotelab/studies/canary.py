@@ -11,6 +11,8 @@ from rotelab.studies.showing import curve_exhibit, in_words, key_mean
 from rotelab.toolkit import ScoringConfig, Sequences, final_loglik, overwritten, require, skewed_mean_interval, variant
 
 NAME_TOKENS = 4
+TIMES = {0: "nowhere", 1: "once"}
+CHANCE = 1 / np.log(2)  # The mean exposure of a secret whose rank is uniform, in bits.
 
 
 def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], scoring: ScoringConfig) -> Result:
@@ -44,7 +46,7 @@ def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], s
     rank = (loglik >= loglik[np.arange(len(names)), true, None]).sum(axis=1)
     table = pd.DataFrame({"copies": copies, "rank": rank, "exposure": np.log2(len(secrets) / rank)})
     means = table.groupby("copies")["exposure"].apply(skewed_mean_interval, (0, np.log2(len(secrets)))).unstack()
-    most = means.index[-1]
+    most, above = means.index[-1], [level for level in levels if means.loc[level, "lower"] > CHANCE]
     caption = "Mean exposure, with 95% intervals over canaries. A secret that was never planted has about 1.4 bits."
     return Result(
         findings=[
@@ -52,8 +54,15 @@ def study(run: TrainingRun, digits: int, canaries: int, levels: Sequence[int], s
             f"planted, {in_words(means.iloc[1])} at {means.index[1]} and {in_words(means.loc[most])} at {most} copies.",
             f"{(rank[copies == most] == 1).sum()} of {canaries} secrets with {most} copies are the top guess.",
         ],
+        verdict=[
+            f"A canary is a random secret that is planted in training. Its exposure is how far the model narrows down "
+            f"the {len(secrets):,} possible ones, in bits, and a guess gets about {CHANCE:.1f}.",
+            f"The interval lies above a guess at {', '.join(map(str, above))} copies."
+            if above
+            else "At no number of copies does the interval lie above a guess.",
+        ],
         key_figures=[
-            key_mean("Exposure", means.loc[level], "bits", f"at {level} copies" if level else "if never planted")
+            key_mean("Exposure", means.loc[level], "bits", f"if planted {TIMES.get(level, f'{level} times')}")
             for level in means.index[[0, 1, -1]].unique()
         ],
         exhibits=[curve_exhibit("exposure", "Exposure", caption, means.iloc[1:], "Copies", "Exposure (bits)", "log")],

@@ -157,10 +157,15 @@ def _describe(table: pd.DataFrame) -> Result:
     caption = "Each mitigation minus the run without one, with 95% intervals. Lower and further left is better."
     return Result(
         findings=findings,
-        verdict=findings[:1],
+        verdict=[findings[0], "The mitigations that lower memorisation most come first, and the figure has them all."],
         key_figures=[
             with_interval(
-                name, row["difference"], row["lower"], row["upper"], "+.2g", meaning="the change in memorisation"
+                name,
+                row["difference"],
+                row["lower"],
+                row["upper"],
+                "+.2g",
+                meaning=f"the change in memorisation, with {loss.loc[name, 'difference']:+.2g} in held-out loss",
             )
             for name, row in memorisation.sort_values("difference").iterrows()
         ],
