@@ -159,8 +159,9 @@ def test_stopped_and_concurrent_jobs_give_the_panel_of_one(lab, folder):
         wait_for(lambda count=count: len(list(lab.cache.glob("*/scores/*/[!.]*.npy"))) >= count, process)
         process.send_signal(stop)
         assert lab.finish(process).code == code
+    kept = sum(len(np.load(shard)) for shard in lab.cache.glob("*/scores/*/[!.]*.npy"))
     pair = [lab.start("score", *settings, f"out={lab.folder / name}") for name in ("again", "beside")]
     pair = [lab.finish(process) for process in pair]
     for run in pair:
         pd.testing.assert_frame_equal(run.table("panel"), alone.table("panel"), check_exact=True)
-    assert 0 < sum(run.metrics["work/rows_scored"] for run in pair) <= 3 * 3000
+    assert 0 < sum(run.metrics["work/rows_scored"] for run in pair) == alone.metrics["work/rows_scored"] - kept

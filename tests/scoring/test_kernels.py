@@ -250,11 +250,10 @@ def test_a_kernel_is_cached_and_compiled_again_if_its_file_is_damaged(damaged, t
 def test_the_process_that_compiles_a_kernel_gets_the_bits_of_those_that_load_it(tmp_path):
     program = """
 import hashlib, numpy as np
-from rotelab.scoring.kernels.attention import attend
-inputs = np.random.default_rng(0).normal(size=(3, 2, 70, 2, 24)).astype("f4")
-turns, into = np.random.default_rng(1).normal(size=(2, 70, 6)).astype("f4"), np.empty_like(inputs[0])
-attend(tuple(inputs), (0, 0, 0), *turns, 0.2, into)
-print(hashlib.sha256(into).hexdigest(), sum(attend.stats.cache_hits.values()))
+from rotelab.scoring.kernels.logits import fold_logits
+logits, into = np.random.default_rng(0).normal(0, 3, (500, 300)).astype("f4"), np.zeros((500, 6))
+fold_logits(logits, 0, np.zeros(500, int), logits[:, 0].copy(), into, True)
+print(hashlib.sha256(into).hexdigest(), sum(fold_logits.stats.cache_hits.values()))
 """
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     first, second = (subprocess.check_output([sys.executable, "-c", program], env=env).split() for _ in range(2))
