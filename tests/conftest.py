@@ -10,6 +10,8 @@ from pathlib import Path
 # Two test workers share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Not the caller's: one of over 24 days overflows in the Hub's client, on a host with a single address like the mock's.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 
 import pandas as pd
 import pytest

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CodeType, FunctionType, LazyImportType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ HEAP_TYPE = 1 << 9  # The flag of a class that is not written in C.
 # What Python itself puts in a module or class.
 BOOKKEEPING = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "__warningregistry__"),
-    *("__annotations__", "__dataclass_fields__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"),
+    *("__annotate__", "__annotate_func__", "__annotations__", "__annotations_cache__", "__conditional_annotations__"),
+    *("__dataclass_fields__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"),
 }
 
 
@@ -81,6 +82,9 @@ class _Describer:
         self.seen: dict[int, tuple[int, Any]] = {}
 
     def describe(self, value: Any) -> Any:
+        if type(value) is LazyImportType:
+            with suppress(ImportError):  # The function's own use of it will fail too.
+                value = value.resolve()
         if type(value) in (type(None), bool, int, float, complex, str, bytes, type(...)):
             return repr(value)
         if type(value) in (tuple, CodeType):  # Whether equal ones are one object is up to the compiler.
@@ -104,7 +108,7 @@ class _Describer:
         if isinstance(value, MethodType):
             return self.describe((value.__func__, value.__self__))
         if isinstance(value, ModuleType):
-            return [value.__name__, self._namespace(vars(value)) if _is_users(value.__name__) else None]
+            return [value.__name__, self._namespace(_members(value)) if _is_users(value.__name__) else None]
         if isinstance(value, type):
             # A class that `exec` defines claims to be built in.
             if not (_is_users(value.__module__) or (value.__module__ == "builtins" and value.__flags__ & HEAP_TYPE)):
@@ -168,6 +172,16 @@ def _place_of(package: str) -> Path | None:
 
 def _is_installed(place: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(place.parts))
+
+
+def _members(module: ModuleType) -> dict[str, Any]:
+    """A module's names, with the submodules that a `lazy import` has promised."""
+    for name in list(sys.lazy_modules):
+        package, _, member = name.rpartition(".")
+        if package == module.__name__:
+            with suppress(ImportError):
+                getattr(module, member, None)
+    return vars(module)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -93,7 +93,9 @@ def test_extraction_runs_are_compared_and_deduplication_stops_extraction(toy):
 
 
 def test_a_violation_raises_its_alarm(toy):
-    run = toy.run("validate", "experiment=violation-curriculum", *toy.settings, *SAMPLE, "repeats=1")
+    # With 20 rows, the test misses it in about a third of the panels.
+    sample = ["trainer.batch_size=24", "sampler.rows=60", "sampler.held_out=100"]
+    run = toy.run("validate", "experiment=violation-curriculum", *toy.settings, *sample, "repeats=1")
     assert run.metrics["alarms/pretrend"] == 1 and run.metrics["alarms/placebo"] == 0
 
 

@@ -83,7 +83,7 @@ def test_a_killed_scan_resumes_and_a_finished_one_loads_no_model(scanned, monkey
     whole = scan(cache=tmp_path / "whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("rotelab.extraction.scan_model.BLOCK_TOKENS", 2 * CONTEXT)
-        patch.setattr(top_tokens, "top_token_batches", killed)
+        patch.setattr("rotelab.extraction.scan_model.top_token_batches", killed)
         scan(cache=tmp_path)
     resumed = scan(cache=tmp_path)
     assert resumed.metrics["work/rows_tried"] == whole.metrics["work/rows_tried"] - sum(calls)

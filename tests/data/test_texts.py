@@ -89,6 +89,8 @@ def test_a_text_file_is_one_document_however_it_is_read(tmp_path, cache, monkeyp
         ("a.txt", "some words".encode("utf-16-le"), "UTF-8"),
         ("a.jsonl", JSONL.decode().encode("utf-16"), "UTF-8"),
         ("a.txt.gz", gzip.compress(JSONL)[:-20], "cannot be read"),
+        ("a.txt.zst", zstandard.compress(JSONL)[:-20], "cannot be read"),
+        ("a.txt.zst", zstandard.compress(JSONL)[4:], "cannot be read"),
         ("a.parquet", FILES["a.parquet"][:-20], "cannot be read"),
         ("a.csv", b'id,text\n1,x\n2,"Stop," she said\n', "quotation marks from line 3"),
         ("a.tsv", b'text\n"Hello\nnine inches, 9"\n', "may enclose one text"),

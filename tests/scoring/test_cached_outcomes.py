@@ -84,21 +84,21 @@ def test_longrope_results_from_a_single_pass_are_used_only_where_right(tmp_path,
 
 def test_fast_takes_the_first_precision_that_agrees_and_else_float32(score, monkeypatch):
     exact = score().tables[1]
-    monkeypatch.setattr(linear, "native_precisions", lambda _: ["bfloat16", "tf32"])
+    monkeypatch.setattr(precision, "native_precisions", lambda _: ["bfloat16", "tf32"])
     fast = score(precision="fast")
     assert fast.precision.precision == "tf32" and fast.precision.errors["bfloat16"] > precision.TOLERANCE_NATS
     np.testing.assert_allclose(fast.tables[1], exact, atol=1e-6)
     with pytest.raises(InputError, match=r"precision=bfloat16 is off by up to 0\.0"):
         score(precision="bfloat16")
 
-    monkeypatch.setattr(linear, "native_precisions", lambda _: ["bfloat16"])
+    monkeypatch.setattr(precision, "native_precisions", lambda _: ["bfloat16"])
     assert score(as_sequences(IDS), precision="fast").precision.precision == "float32"
 
 
 def test_fast_scores_in_half_precision_where_that_agrees(tmp_path, cache, monkeypatch):
     model = tiny_model(initializer_range=0.02)
     model.save_pretrained(tmp_path / "step1")
-    monkeypatch.setattr(linear, "native_precisions", lambda _: ["bfloat16"])
+    monkeypatch.setattr(precision, "native_precisions", lambda _: ["bfloat16"])
     loader = loader_of(tmp_path, cache)
     fast = score_checkpoints(loader, loader.checkpoints, SEQUENCES, "c", ScoringConfig("fast"))
     error = np.abs(fast.tables[0]["loglik"] - plain_scores(model, IDS, LABELS)[:, 0])
@@ -107,7 +107,7 @@ def test_fast_scores_in_half_precision_where_that_agrees(tmp_path, cache, monkey
 
 def test_a_probe_vouches_only_for_its_own_device(score, monkeypatch):
     assert score(precision="tf32").precision.errors == {"tf32": 0}
-    monkeypatch.setattr(linear, "describe_device", lambda _: ["cuda", "one on which tf32 rounds"])
+    monkeypatch.setattr(precision, "describe_device", lambda _: ["cuda", "one on which tf32 rounds"])
     monkeypatch.setitem(linear.HALF, "tf32", linear.HALF["bfloat16"])
     assert score(precision="tf32").computed == 0
     with pytest.raises(InputError, match="precision=tf32 is off"):
@@ -115,7 +115,7 @@ def test_a_probe_vouches_only_for_its_own_device(score, monkeypatch):
 
 
 def test_the_command_reports_the_precision_that_it_used(lab, monkeypatch):
-    monkeypatch.setattr(linear, "native_precisions", lambda _: ["bfloat16"])
+    monkeypatch.setattr(precision, "native_precisions", lambda _: ["bfloat16"])
     np.save(lab.folder / "rows.npy", np.random.default_rng(0).integers(2, 97, (40, 8)))
     line = ["score", "model=hf", f"model.path={save_run(lab.folder / 'run', [0, 5])}", "corpus=tokens"]
     line += [f"corpus.path={lab.folder}/rows.npy", "corpus.batch_size=4"]

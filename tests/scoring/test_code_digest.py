@@ -31,6 +31,8 @@ PLUG_INS = [
     "import re, threading\nR, L = re.compile('{}'), threading.Lock()\ndef f(p, t): return R, L",
     "import numpy as np\nW = np.zeros(5000)\nW[2500] = {}\ndef f(p, t): return np.sum(W)",
     "def f(p, t): return f.k\nf.k = {}",
+    "K = frozendict(a={})\ndef f(p, t): return K",
+    "def f(p, t): return p[:{}]",
     "import pandas as pd\nT = pd.DataFrame(dict(a=['x'], b=[{}]))\ndef f(p, t): return T",
 ]
 WITH_TORCH = [
@@ -73,6 +75,9 @@ def test_digests_are_the_same_in_another_process_which_imports_no_torch():
         "from mine.helpers import g\ndef f(p, t): return g()",
         "def f(p, t):\n  from mine.helpers import g\n  return g()",
         "def f(p, t):\n  from mine import helpers\n  return helpers.g()",
+        "lazy from mine.helpers import g\ndef f(p, t): return g()",
+        "lazy from mine import helpers\ndef f(p, t): return helpers.g()",
+        "lazy import mine.helpers\ndef f(p, t): return mine.helpers.g()",
     ],
 )
 def test_the_users_other_modules_count(tmp_path, monkeypatch, source):
@@ -83,8 +88,9 @@ def test_the_users_other_modules_count(tmp_path, monkeypatch, source):
     (tmp_path / "mine").mkdir()
     digests = []
     for constant in (1, 1, 2):
-        (tmp_path / "mine" / "helpers.py").write_text(f"K = {constant}\ndef g(): return K")
+        (tmp_path / "mine" / "helpers.py").write_text(f"K = {constant}\ndef g(p=0, t=0): return K")
         importlib.invalidate_caches()
-        digests.append(code_digest(defined(source)))
+        digests.append(code_digest(function := defined(source)))
+        assert function(0, 0) == constant and code_digest(function) == digests[-1]
         del sys.modules["mine"], sys.modules["mine.helpers"]
     assert digests[0] == digests[1] != digests[2]

@@ -184,7 +184,7 @@ def train_adapter(folder, tied=False, vocabulary=None, **settings):
 )
 def test_adapters_load_on_one_base_and_pass_the_audit(tmp_path, cache, monkeypatch, settings):
     expected, loads, load_model = train_adapter(tmp_path, **settings), [], loading.load_model
-    monkeypatch.setattr(loading, "load_model", lambda *given: loads.append(given) or load_model(*given))
+    monkeypatch.setattr("rotelab.runs.loader.load_model", lambda *given: loads.append(given) or load_model(*given))
     loader, rng = loader_of(tmp_path / "run", cache), torch.get_rng_state()
     np.testing.assert_allclose(scores_of(loader), expected, atol=1e-4)
     assert loader.steps == [0, 1, 2, 3, 4] and len(loads) == 1 and torch.equal(rng, torch.get_rng_state())

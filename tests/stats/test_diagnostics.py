@@ -25,7 +25,7 @@ def diagnosis_of(panel, seed=0, **options):
 
 def test_false_alarms_are_at_most_one_in_twenty_in_all():
     panels = (with_effect(null_panel(np.random.default_rng(seed), 6, 40, 400, "shocked")) for seed in range(150))
-    diagnoses = list(map(diagnosis_of, panels, range(150)))
+    diagnoses = list(map(diagnosis_of, panels, range(150), strict=True))
     p_values = pd.DataFrame([diagnosis.table.set_index("test")["p_value"] for diagnosis in diagnoses])
     alarms = (p_values.drop(columns="leak") < 0.05).mean()
     assert alarms.between(0.005, 0.1).all(), alarms

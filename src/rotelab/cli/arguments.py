@@ -8,6 +8,10 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
+lazy from hydra import compose, initialize_config_module
+lazy from hydra.core.global_hydra import GlobalHydra
+lazy from hydra.core.override_parser.overrides_parser import OverridesParser
+
 from rotelab.cli.catalog import COMMANDS
 from rotelab.errors import require
 from rotelab.storage.inputs import PATH_KEYS
@@ -70,9 +74,6 @@ def _with_trainer_plug_ins(overrides: list[str]) -> list[str]:
 
 def _jobs(command: str, overrides: list[str], folders: list[str]) -> list[Any]:
     """A config for each choice of groups that the line makes, with no other setting applied."""
-    from hydra import compose, initialize_config_module
-    from hydra.core.global_hydra import GlobalHydra
-
     with initialize_config_module("rotelab.conf", version_base="1.3"):
         paths = [Path(folder).absolute() for folder in folders]
         search = f"hydra.searchpath=[{','.join(_quoted(f'file://{path}', interpolate=False) for path in paths)}]"
@@ -84,8 +85,6 @@ def _jobs(command: str, overrides: list[str], folders: list[str]) -> list[Any]:
 
 def choices_of(overrides: list[str], groups: Collection[str]) -> list[list[str]]:
     """For each of these groups that a line sets, an override for each option that it takes."""
-    from hydra.core.override_parser.overrides_parser import OverridesParser
-
     parsed = OverridesParser.create().parse_overrides([text for text in overrides if text.partition("=")[0] in groups])
     return [
         [f"{choice.key_or_group}={option}" for option in choice.sweep_string_iterator()]

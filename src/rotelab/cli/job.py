@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -22,9 +22,11 @@ from rotelab.storage.folders import claim_results, flatten
 from rotelab.storage.inputs import input_digests
 from rotelab.storage.sweeps import sweep_group, was_finished
 from rotelab.terminal import escape_output, say
-
-if TYPE_CHECKING:
-    from rotelab.report.tracking import Tracking
+lazy from rotelab.report.outline import terminal_lines, warning_lines
+lazy from rotelab.report.painter import forked_painter
+lazy from rotelab.report.relay import job_tracking
+lazy from rotelab.report.saving import write_results
+lazy from rotelab.report.tracking import Tracking
 
 UNNAMED = ("out", "cache", "tracker", "text", "ids", "runs")  # Left out of a job's name.
 
@@ -36,7 +38,7 @@ class Job:
     folder: Path  # Only to name it: what belongs there goes into the result's `files`.
     scratch: Path  # On the same disk, and deleted when the job ends.
     cache: Cache
-    tracking: "Tracking"
+    tracking: Tracking
 
 
 def run_job(config: DictConfig) -> None:
@@ -74,11 +76,6 @@ def _run(config: DictConfig, folder: Path, sweep: str | None) -> None:
     resolved |= {"out": str(folder), "tracker": asdict(tracker)}
     if sweep and was_finished(folder, resolved):
         return say(f"{folder} was finished before.")
-
-    from rotelab.report.outline import terminal_lines, warning_lines
-    from rotelab.report.painter import forked_painter
-    from rotelab.report.relay import job_tracking
-    from rotelab.report.saving import write_results
 
     tracking = job_tracking(tracker, resolved, folder, alone=not sweep)
     with forked_painter() as painter, claim_results(folder, resolved) as claimed, tracking as tracked:

@@ -10,12 +10,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+lazy import hydra
+
 import rotelab.conf
 from rotelab.cli.arguments import for_hydra
 from rotelab.cli.catalog import COMMANDS
 from rotelab.errors import require
-from rotelab.process import spin_briefly
+from rotelab.process import skip_last_collection, spin_briefly
 from rotelab.terminal import escape_output
+lazy from rotelab.cli.failures import exit_with
+lazy from rotelab.cli.job import run_job
+lazy from rotelab.cli.schemas import register_schemas
 
 INTERRUPTED, TERMINATED = 130, 143
 HELP = {"-h", "--help"}
@@ -23,7 +28,7 @@ HELP = {"-h", "--help"}
 
 def main() -> None:
     """Runs the command line."""
-    atexit.register(gc.freeze)  # A last collection of all that the libraries hold would take half a second.
+    atexit.register(skip_last_collection)
     # Imports make many objects and little garbage. Old objects, such as a finished Trainer, must still be collected.
     gc.set_threshold(200_000, 1, 1)
     # As an exception, the signal lets the job write what it has scored.
@@ -41,8 +46,6 @@ def main() -> None:
             print("rotelab: terminated. The same command goes on from where this one stopped.", file=sys.stderr)
         raise
     except Exception as error:
-        from rotelab.cli.failures import exit_with
-
         exit_with(error)
 
 
@@ -70,10 +73,6 @@ def _dispatch(arguments: list[str]) -> None:
         print(_usage(command))
         arguments = [*(word for word in arguments if word not in {*HELP, "-m", "--multirun"}), "--cfg", "job"]
 
-    import hydra
-
-    from rotelab.cli.schemas import register_schemas
-
     register_schemas(command)
     sys.argv = ["rotelab", *for_hydra(arguments[1:], command)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves its errors to us.
@@ -81,8 +80,7 @@ def _dispatch(arguments: list[str]) -> None:
 
 
 def _task(config: Any) -> None:
-    from rotelab.cli.job import run_job
-
+    """Puts off the import of all that a job needs, which `--help` can do without."""
     run_job(config)
 
 

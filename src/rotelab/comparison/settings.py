@@ -66,7 +66,7 @@ def distinct_runs(finished: Sequence[FinishedRun]) -> tuple[list[Run], list[str]
     )
     alike: dict[tuple, list[Run]] = defaultdict(list)
     runs, notes = [], []
-    for run in map(Run, finished, settings, map(_seeds, finished)):
+    for run in map(Run, finished, settings, map(_seeds, finished), strict=True):
         earlier = alike[tuple(run.settings.values()), run.seeds]
         if same := next((other for other in earlier if _same_scores(run, other)), None):
             notes.append(f"{run.name} repeats {same.name}, and is left out.")

@@ -39,7 +39,7 @@ class DocumentSource:
         tokens = parts[0] if len(parts) == 1 else np.concatenate([self.read(0, 0), *parts])
         return Sequences.from_lengths(tokens, self.lengths[ids])
 
-    def packed(self, length: int) -> "DocumentSource":
+    def packed(self, length: int) -> DocumentSource:
         """The documents joined, and cut into sequences of `length` tokens. The remainder is dropped."""
         total = int(self.offsets[-1])
         require(1 <= length <= total, f"corpus.length={length} does not fit a corpus of {total:,} tokens")

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+lazy import datasets
+
 from rotelab.data.columns import batch_texts
 from rotelab.errors import InputError, one_line, require
 from rotelab.settings.corpus import HubCorpusConfig
@@ -51,8 +53,6 @@ def dataset_texts(corpus: HubCorpusConfig, commit: str | None) -> Iterator[str]:
 
 
 def _stream(corpus: HubCorpusConfig, commit: str | None, split: str | None) -> Any:
-    import datasets
-
     path = str(Path(str(corpus.path)).expanduser())
     if commit:
         hub.require_online(f"the text of {path}")
@@ -65,8 +65,6 @@ def _stream(corpus: HubCorpusConfig, commit: str | None, split: str | None) -> A
 @contextmanager
 def _reading(source: str) -> Iterator[None]:
     """Keeps `datasets` quiet for one call, and turns its failures into an error that names the source."""
-    import datasets
-
     config, logger = datasets.config, datasets.logging.get_logger()
     counts, level, no_bars = config.HF_UPDATE_DOWNLOAD_COUNTS, logger.level, datasets.are_progress_bars_disabled()
     config.HF_UPDATE_DOWNLOAD_COUNTS = False  # Even a local load would call home.

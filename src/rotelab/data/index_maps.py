@@ -54,7 +54,7 @@ class Stream:
     last_apart: bool = False  # The last epoch is shuffled by itself, and comes after the others.
 
     @classmethod
-    def for_samples(cls, documents: range, tokens: int, length: int, samples: int, flavor: str) -> "Stream":
+    def for_samples(cls, documents: range, tokens: int, length: int, samples: int, flavor: str) -> Stream:
         """Returns the stream that a trainer makes when it is asked for so many sequences."""
         require(tokens > 1, f"the {len(documents):,} training documents hold {tokens} tokens")
         epochs = -(-(samples * length + 1) // tokens)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +18,7 @@ from rotelab.progress import progress
 from rotelab.storage import hub
 from rotelab.storage.cache import Cache, digest
 from rotelab.storage.limits import require_disk
-
-if TYPE_CHECKING:
-    from rotelab.data.remote import WebFiles
+lazy from rotelab.data.remote import FetchedSource, HubFiles, WebFiles, only_index
 
 HUB_PREFIX = "hf://datasets/"
 STRIDE = 1024  # Documents between those whose start is kept. All the Pile's starts would take 1.7 GB.
@@ -70,8 +68,6 @@ def open_documents(path: str, cache: Cache) -> Documents:
     if not is_remote(path):
         lengths, stream, stamp = open_pair(Path(path).expanduser())
         return Documents(len(lengths), stream, stamp, lambda: lengths)
-    from rotelab.data.remote import HubFiles, WebFiles, only_index
-
     prefix = prefix_of(path)
     if is_url(path):
         files = WebFiles(path)
@@ -86,9 +82,7 @@ def open_documents(path: str, cache: Cache) -> Documents:
     return _remote_documents(data_set, index, sizes, digest([repo, data_set.commit, index]), cache)
 
 
-def _remote_documents(files: "WebFiles", index: str, sizes: dict[str, int], content: str, cache: Cache) -> Documents:
-    from rotelab.data.remote import FetchedSource
-
+def _remote_documents(files: WebFiles, index: str, sizes: dict[str, int], content: str, cache: Cache) -> Documents:
     def read(name: str, start: int, stop: int) -> bytes:
         hub.require_online(index)
         with hub.hub_errors(index, files.server):

@@ -13,6 +13,7 @@ from rotelab.errors import require
 from rotelab.progress import progress
 from rotelab.storage.cache import Cache, digest, file_stamp
 from rotelab.storage.limits import require_disk, require_memory
+lazy from rotelab.data.remote import FetchedSource, WebFiles
 
 FIRST_EPOCH = {"olmo": 0, "olmo-core": 1}  # It is added to the seed.
 
@@ -39,8 +40,6 @@ class OlmoSequences:
         self.settings, self.cache, dtype = settings, cache, np.dtype(settings.dtype).newbyteorder("<")
         self.sequence_bytes, files = settings.length * dtype.itemsize, settings.files
         if is_url(files[0]):
-            from rotelab.data.remote import FetchedSource, WebFiles
-
             sizes, content = (server := WebFiles(files[0])).look_up(files, cache)
         else:
             for name in files:

@@ -112,7 +112,7 @@ class LoggedOrder:
         self.unseen = np.setdiff1d(np.arange(count), seen["sequence"], assume_unique=True)
 
     @classmethod
-    def from_batches(cls, batches: np.ndarray, count: int) -> "LoggedOrder":
+    def from_batches(cls, batches: np.ndarray, count: int) -> LoggedOrder:
         """Makes the order of an array of [steps, batch size]."""
         return cls(order_table(np.repeat(np.arange(len(batches)) + 1, batches.shape[1]), batches.ravel()), count)
 

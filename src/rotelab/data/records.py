@@ -7,12 +7,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression.zstd import ZstdError
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
-
-from zstandard import ZstdError
 
 from rotelab.errors import InputError, require
 from rotelab.storage.limits import require_memory
@@ -67,7 +66,7 @@ def json_values(path: Path) -> Iterator[Any]:
 def _is_whole_object(line: str) -> bool:
     try:
         return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

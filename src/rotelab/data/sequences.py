@@ -29,17 +29,17 @@ class Sequences:
     width: int = 0  # Of the array that they came from, which an empty set could not show.
 
     @classmethod
-    def from_array(cls, array: np.ndarray) -> "Sequences":
+    def from_array(cls, array: np.ndarray) -> Sequences:
         """Wraps an array of [sequences, length]."""
         return cls(np.asarray(array).reshape(-1), np.arange(len(array) + 1) * array.shape[1], width=array.shape[1])
 
     @classmethod
-    def from_lengths(cls, tokens: np.ndarray, lengths: Any, mask: np.ndarray | None = None) -> "Sequences":
+    def from_lengths(cls, tokens: np.ndarray, lengths: Any, mask: np.ndarray | None = None) -> Sequences:
         """Cuts a stream of tokens into sequences of these lengths."""
         return cls(tokens, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]), mask)
 
     @classmethod
-    def concatenate(cls, parts: Iterable["Sequences"]) -> "Sequences":
+    def concatenate(cls, parts: Iterable[Sequences]) -> Sequences:
         """Joins several sets of sequences, in order."""
         parts = list(parts)
         masked = any(part.mask is not None for part in parts)
@@ -105,11 +105,11 @@ class Sequences:
         tokens[real], targets[real] = self.tokens, self.targets
         return tokens, targets
 
-    def take(self, ids: np.ndarray) -> "Sequences":
+    def take(self, ids: np.ndarray) -> Sequences:
         """The sequences with these numbers."""
         return self.cut(ids, 0, self.lengths[ids])
 
-    def cut(self, ids: np.ndarray, start: np.ndarray | int, lengths: np.ndarray) -> "Sequences":
+    def cut(self, ids: np.ndarray, start: np.ndarray | int, lengths: np.ndarray) -> Sequences:
         """A piece of each of these sequences: `lengths` tokens from the place `start`."""
         firsts = self.offsets[:-1][ids] + start
         places = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
+lazy from datasets import Dataset
 
 from rotelab.data.arrays import open_token_file
 from rotelab.data.examples import COLUMNS, Examples, read_examples
@@ -147,8 +148,6 @@ def _tables(path: Path) -> Iterator[Any]:
         splits = sorted(str(state.parent) for state in path.glob("*/state.json"))
         raise InputError(f"{path} holds several splits: name one of {', '.join(splits)}")
     if (path / "state.json").exists():
-        from datasets import Dataset
-
         yield from Dataset.load_from_disk(str(path)).with_format("arrow").iter(ROWS_AT_ONCE)
     elif path.is_dir() or file_format(path) in PARQUET:
         for part in _shards(path):

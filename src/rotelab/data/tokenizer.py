@@ -42,7 +42,7 @@ class Tokenizer:
         self.backend.encode_special_tokens = not self.reads_special
 
     @classmethod
-    def train(cls, texts: Iterable[str], vocabulary: int) -> "Tokenizer":
+    def train(cls, texts: Iterable[str], vocabulary: int) -> Tokenizer:
         """Trains a byte-level BPE with this many tokens."""
         backend = tokenizers.Tokenizer(models.BPE())
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -57,7 +57,7 @@ class Tokenizer:
         return cls(backend, END)
 
     @classmethod
-    def from_transformers(cls, tokenizer: Any) -> "Tokenizer":
+    def from_transformers(cls, tokenizer: Any) -> Tokenizer:
         """Copies a transformers tokenizer, and finds what it adds around a text by giving it one."""
         probe = tokenizer("a")
         ids, is_text = probe["input_ids"], [part is not None for part in probe.sequence_ids()]
@@ -70,7 +70,7 @@ class Tokenizer:
         return cls(backend, end_token, tuple(start), tuple(closing), not tokenizer.split_special_tokens)
 
     @classmethod
-    def load(cls, folder: Path) -> "Tokenizer":
+    def load(cls, folder: Path) -> Tokenizer:
         """Reads what `save` wrote."""
         backend = _parse((folder / "tokenizer.json").read_text(encoding="utf-8"))
         config = read_json(folder / "tokenizer_config.json")
@@ -128,7 +128,7 @@ class Tokenizer:
         around = [self.start_ids, self.closing_ids] if self.start_ids or self.closing_ids else []
         return digest([parts["model"], parts["normalizer"], parts["pre_tokenizer"], added, *around])
 
-    def agrees_with(self, other: "Tokenizer") -> bool:
+    def agrees_with(self, other: Tokenizer) -> bool:
         """Says whether an id means the same to both. One may have added tokens of its own."""
         smaller, larger = sorted((tokenizer.backend.get_vocab() for tokenizer in (self, other)), key=len)
         return smaller.items() <= larger.items()

@@ -136,7 +136,9 @@ class Extractor:
             elif name == "anywhere" and self.prompts.index:
                 extractable = self.prompts.index.count_many(np.hstack([prompt, values])) > 0
             elif name == "near":
-                columns["edits"] = np.array(list(map(Levenshtein.distance, values.tolist(), truth.tolist())))
+                columns["edits"] = np.array(
+                    list(map(Levenshtein.distance, values.tolist(), truth.tolist(), strict=True))
+                )
                 extractable = columns["edits"] <= self.decoding.most_edits(truth.shape[1])
             else:
                 columns["log_chance"] = values

@@ -6,6 +6,9 @@ import numpy as np
 
 from rotelab.data.sequences import Sequences
 from rotelab.runs.measure import Batches, Measure
+lazy from rotelab.scoring.backbone import Backbone
+lazy from rotelab.scoring.decoding import generated_batches, log_probability_batches
+lazy from rotelab.scoring.greedy import extractable_batches
 
 VERSION = 1  # Part of every cached result's key.
 
@@ -19,9 +22,6 @@ def greedy(spans: int, batch_size: int | None) -> Measure:
     """Measures whether greedy decoding gives each span. It takes sequences from `with_spans`."""
 
     def compute(model: Any, sequences: Sequences) -> Batches:
-        from rotelab.scoring.backbone import Backbone
-        from rotelab.scoring.greedy import extractable_batches
-
         tokens, asked = np.split(sequences.array, [-2 * spans], axis=1)
         return extractable_batches(Backbone(model), tokens, asked.reshape(len(sequences), spans, 2), batch_size)
 
@@ -32,9 +32,6 @@ def generated(suffix: int, beams: int, batch_size: int | None) -> Measure:
     """Measures the tokens that beam search gives in place of each suffix. One beam is greedy decoding."""
 
     def compute(model: Any, sequences: Sequences) -> Batches:
-        from rotelab.scoring.backbone import Backbone
-        from rotelab.scoring.decoding import generated_batches
-
         return generated_batches(Backbone(model), sequences.array, suffix, beams, batch_size)
 
     return Measure(["generated", VERSION, suffix, beams], compute)
@@ -44,9 +41,6 @@ def log_probability(suffix: int, temperature: float, top_k: int | None, batch_si
     """Measures the log-probability that one sample gives each suffix."""
 
     def compute(model: Any, sequences: Sequences) -> Batches:
-        from rotelab.scoring.backbone import Backbone
-        from rotelab.scoring.decoding import log_probability_batches
-
         return log_probability_batches(Backbone(model), sequences.array, suffix, temperature, top_k, batch_size)
 
     return Measure(["chance", VERSION, suffix, temperature, top_k], compute)

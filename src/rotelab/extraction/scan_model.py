@@ -17,6 +17,9 @@ from rotelab.runs.measure import Batches, Measure, Measurement
 from rotelab.runs.run import TrainingRun
 from rotelab.scoring.context import context_of
 from rotelab.scoring.fingerprint import Fingerprint
+lazy from rotelab.scoring.backbone import Backbone
+lazy from rotelab.scoring.greedy import extractable_batches
+lazy from rotelab.scoring.top_tokens import top_token_batches
 
 VERSION = 1  # Part of every cached result's key.
 LONGEST_WINDOW = 8192  # By default. Attention's cost grows with the square of a window.
@@ -84,8 +87,6 @@ class ScanningModel:
         """Returns, as [sequences, window], whether each token is a target and the top prediction."""
 
         def compute(backbone: Any, missing: Sequences) -> Batches:
-            from rotelab.scoring.top_tokens import top_token_batches
-
             for batch, marks in top_token_batches(backbone, missing, self.batch_size):
                 yield batch, np.packbits(np.pad(marks, ((0, 0), (0, self.window - marks.shape[1]))), axis=1)
 
@@ -96,8 +97,6 @@ class ScanningModel:
         """Returns whether greedy decoding gives all of each sequence's targets, which must be its last tokens."""
 
         def compute(backbone: Any, missing: Sequences) -> Batches:
-            from rotelab.scoring.greedy import extractable_batches
-
             spans = np.column_stack([missing.lengths - missing.target_counts, missing.lengths])
             return extractable_batches(backbone, missing, spans[:, None], self.batch_size)
 
@@ -116,8 +115,6 @@ class ScanningModel:
             self.run.loader.visit([self.checkpoint], lambda *_: True, partial(self._finish, chain([task], tasks)))
 
     def _finish(self, tasks: Iterable[Callable[[], None]], _: Checkpoint, __: Fingerprint, model: Any) -> None:
-        from rotelab.scoring.backbone import Backbone
-
         self._backbone = Backbone(model)
         try:
             for task in tasks:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from scipy import sparse
+lazy from scipy.sparse.csgraph import connected_components
 
 from rotelab.data.sequences import Sequences
 from rotelab.indexing.ngrams import NgramCounter, WindowHasher
@@ -19,8 +20,6 @@ LONGEST_PASSAGE = 1 << 14
 
 def number_passages(samples: Sequence[Windows]) -> list[np.ndarray]:
     """Numbers each window's passage. Windows that overlap succeed or fail together, so they are one cluster."""
-    from scipy.sparse.csgraph import connected_components  # It is slow to import, and no profile needs it.
-
     table = pd.concat([sample.table.assign(length=sample.length) for sample in samples], ignore_index=True)
     # Two cuts of one sequence are one passage too.
     firsts = table.reset_index().groupby("sequence")["index"].transform("first")

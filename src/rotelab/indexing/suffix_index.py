@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from pydivsufsort.dll import libdivsufsort
 
 from rotelab.data.sequences import as_array, as_ids
 from rotelab.errors import InputError, require
@@ -49,7 +50,7 @@ class SuffixIndex:
     @classmethod
     def build(
         cls, documents: Iterable[Any], folder: str | Path | None = None, shard_tokens: int = SHARD_TOKENS
-    ) -> "SuffixIndex":
+    ) -> SuffixIndex:
         """Builds an index of arrays of ids. With a `folder`, it is written there as it is built, and memory-mapped."""
         checked = [as_ids(document) for document in documents]
         require(all(not len(ids) or ids.min() >= 0 for ids in checked), "token ids cannot be negative")
@@ -74,7 +75,7 @@ class SuffixIndex:
     @classmethod
     def from_blocks(
         cls, blocks: Blocks, folder: Path | None, shard_tokens: int = SHARD_TOKENS, about: dict[str, Any] | None = None
-    ) -> "SuffixIndex":
+    ) -> SuffixIndex:
         """Builds an index of a corpus that is read in pieces. No file in `folder` is overwritten but its own."""
         require(1 <= shard_tokens <= 1 << 28, f"shard_tokens must be from 1 to 2^28, not {shard_tokens}")
         if folder is None:
@@ -93,7 +94,7 @@ class SuffixIndex:
     @classmethod
     def _sorted(
         cls, blocks: Blocks, folder: Path | None, shard_tokens: int, about: dict[str, Any] | None
-    ) -> "SuffixIndex":
+    ) -> SuffixIndex:
         text, ends = _write_text(blocks, folder)
         size = len(text) - REACH
         # Small shards sort faster, as they stay in the processor's cache, but each adds to every count.
@@ -115,7 +116,7 @@ class SuffixIndex:
         return cls.load(folder)
 
     @classmethod
-    def load(cls, folder: str | Path) -> "SuffixIndex":
+    def load(cls, folder: str | Path) -> SuffixIndex:
         """Opens an index that was built in a folder, without reading it into memory."""
         folder = Path(folder)
         require((folder / "index.json").is_file(), f"{folder} holds no index: make one with `rotelab index`")
@@ -223,8 +224,6 @@ def _write_text(blocks: Blocks, folder: Path | None) -> tuple[np.ndarray, np.nda
 
 def _sort_suffixes(text: np.ndarray, count: int) -> np.ndarray:
     """Sorts the first `count` suffixes. libdivsufsort sorts bytes, so those that start in a token are dropped."""
-    from pydivsufsort.dll import libdivsufsort
-
     # Called directly, so that it works in NumPy's arrays: their huge pages speed up its scattered reads.
     content = text.view(np.uint8).copy()
     by_byte = np.empty(len(content), np.int32)

@@ -35,7 +35,7 @@ class Windows:
         """The tokens in each window."""
         return self.tokens.shape[1]
 
-    def last(self, length: int) -> "Windows":
+    def last(self, length: int) -> Windows:
         """Keeps each window's last `length` tokens."""
         moved = {"offset": self.table["offset"] + self.length - length} if "offset" in self.table else {}
         return Windows(self.tokens[:, -length:], self.table.assign(**moved))

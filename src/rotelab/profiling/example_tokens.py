@@ -12,6 +12,8 @@ from rotelab.outcomes import BUILT_IN, SCORER_VERSION
 from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.measure import Batches, Measure, Measurement, take_measurements
 from rotelab.runs.run import Sample, TrainingRun
+lazy from rotelab.scoring.backbone import Backbone
+lazy from rotelab.scoring.scores import token_batches
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,6 @@ def token_gains(
 
 def _token_logliks(width: int, batch_size: int | None) -> Measure:
     def compute(model: Any, sequences: Sequences) -> Batches:
-        from rotelab.scoring.backbone import Backbone
-        from rotelab.scoring.scores import token_batches
-
         for batch, values in token_batches(Backbone(model), sequences, batch_size, [BUILT_IN["loglik"]]):
             logliks = np.zeros((len(batch), width), np.float32)
             logliks[np.nonzero(sequences.take(batch).padded()[1])] = values[:, 0]

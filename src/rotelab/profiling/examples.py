@@ -27,7 +27,7 @@ class Scores:
     estimate: Estimate
 
     @classmethod
-    def of(cls, table: pd.DataFrame, estimate: Estimate, *, is_estimated: bool = True) -> "Scores":
+    def of(cls, table: pd.DataFrame, estimate: Estimate, *, is_estimated: bool = True) -> Scores:
         """Lays out a long panel: the one that `estimate` was made from, or another of the same run."""
         scores = cls(estimate.panel, control_pools(table, estimate.settings.control)[0].table, estimate)
         if is_estimated and not estimate.settings.covariates:  # An adjusted estimate keeps residuals, not scores.

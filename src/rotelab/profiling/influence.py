@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy import torch
 
 from rotelab.data.shuffle import shuffled
 from rotelab.errors import require
@@ -13,6 +14,7 @@ from rotelab.runs.run import TrainingRun
 from rotelab.settings.influence import SolverConfig
 from rotelab.stats.estimate import estimate_with
 from rotelab.training.spec import Observer
+lazy from rotelab.scoring.influence import Curvature, self_influence
 
 VERSION = 1  # Part of every cached influence's key.
 
@@ -42,10 +44,6 @@ def _self_influence(run: TrainingRun, ids: np.ndarray, solver: SolverConfig) -> 
     curved = shuffled(np.setdiff1d(seen, ids), seed, "curvature")[: solver.curvature_rows]
 
     def compute() -> dict[str, Any]:
-        import torch
-
-        from rotelab.scoring.influence import Curvature, self_influence
-
         model = run.loader.load(checkpoint)
         model.set_attn_implementation("eager")  # The fused kernel has no forward-mode derivative.
         model.config.use_cache = False

@@ -5,12 +5,14 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import matplotlib
+lazy from fontTools import subset
+lazy from matplotlib import font_manager
 
 from rotelab.report import style
-
-if TYPE_CHECKING:
-    from rotelab.report.result import Exhibit
+lazy from rotelab.report.result import Exhibit
 
 DPI = 200
 OPTIONS: dict[str, Any] = {"png": {"dpi": DPI}, "pdf": {"metadata": {"CreationDate": None}}}
@@ -22,7 +24,7 @@ Figures = dict[str, dict[str, bytes]]  # Images by exhibit and file ending.
 Painter = Callable[[Mapping[str, Any]], Figures]  # Draws any of the figures that it is given by name, with each ending.
 
 
-def draw_figures(exhibits: Sequence["Exhibit"], endings: Sequence[str], painter: Painter | None = None) -> Figures:
+def draw_figures(exhibits: Sequence[Exhibit], endings: Sequence[str], painter: Painter | None = None) -> Figures:
     """Returns the images of each exhibit that has a figure. What `painter` does not draw is drawn here."""
     waiting = {exhibit.name: exhibit.figure for exhibit in exhibits if exhibit.figure is not None}
     drawn = painter(waiting) if painter and waiting else {}
@@ -57,10 +59,6 @@ def _register_slim_font() -> None:
 
     Each PDF cuts its own characters out of the font, and from the whole font that takes longer than the drawing.
     """
-    import matplotlib
-    from fontTools import subset
-    from matplotlib import font_manager
-
     path = Path(matplotlib.get_cachedir(), f"rotelab-latin-{matplotlib.__version__}.ttf")
     if not path.exists():
         options = subset.Options(layout_features=[], legacy_kern=True, notdef_outline=True)

@@ -45,7 +45,7 @@ class Forked:
         try:
             self.send(None)
             return self._results.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return None
         finally:
             self.kill()

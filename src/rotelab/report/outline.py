@@ -1,10 +1,8 @@
 """Decides which of a result's sentences lead, so that the page and the terminal say each once."""
 
 import textwrap
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from rotelab.report.result import Result
+lazy from rotelab.report.result import Result
 
 MOST_LINES = 5
 MOST_KEY_FIGURES = 4
@@ -16,25 +14,25 @@ BARE_VERDICTS = {
 }
 
 
-def verdict_of(result: "Result") -> list[str]:
+def verdict_of(result: Result) -> list[str]:
     """Returns the verdict and its reasons. A result that states none gets one from its `assumptions`."""
     if result.verdict or not result.assumptions:
         return result.verdict
     return [f"Assumptions: {result.assumptions}. {BARE_VERDICTS[result.assumptions]}"]
 
 
-def warnings_of(result: "Result") -> list[str]:
+def warnings_of(result: Result) -> list[str]:
     """Returns the notes that bear on whether a number is right, which is all that are not marked as minor."""
     return [note for note in result.notes if note not in result.minor_notes]
 
 
-def loose_findings(result: "Result") -> list[str]:
+def loose_findings(result: Result) -> list[str]:
     """Returns the findings that belong neither to the verdict nor to an exhibit."""
     placed = {*result.verdict, *(finding for exhibit in result.exhibits for finding in exhibit.findings)}
     return [finding for finding in result.findings if finding not in placed]
 
 
-def warning_lines(result: "Result", room: int = MOST_LINES) -> list[str]:
+def warning_lines(result: Result, room: int = MOST_LINES) -> list[str]:
     """Returns the warnings in at most `room` lines. Those that do not fit share the last."""
     warnings = warnings_of(result)
     if len(warnings) <= room:
@@ -44,7 +42,7 @@ def warning_lines(result: "Result", room: int = MOST_LINES) -> list[str]:
     return [*(f"Note: {warning}" for warning in warnings[: room - 1]), f"{len(rest)} more notes: {joined}"]
 
 
-def terminal_lines(result: "Result") -> list[str]:
+def terminal_lines(result: Result) -> list[str]:
     """Returns at most five lines: the verdict and its first reason, the warnings, and what fits of the key figures.
 
     A result without key figures gives its findings in their place.

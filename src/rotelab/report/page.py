@@ -2,36 +2,33 @@
 
 import base64
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rotelab.report import outline
 from rotelab.report.drawing import DPI, Figures, draw_figures
 from rotelab.report.hover_maps import lay_out
 from rotelab.storage.folders import flatten, to_yaml
 from rotelab.terminal import printable
-
-if TYPE_CHECKING:
-    from rotelab.report.result import Result
+lazy from rotelab.report.result import Result
 
 SHOWN_DPI = 115
 
 
-def page_html(result: "Result", figures: Figures, provenance: Mapping[str, Any]) -> str:
+def page_html(result: Result, figures: Figures, provenance: Mapping[str, Any]) -> str:
     """Returns the self-contained report.html."""
     return _render(result, figures, provenance, standalone=True)
 
 
-def notebook_html(result: "Result") -> str:
+def notebook_html(result: Result) -> str:
     """Returns the report as a fragment whose styles reach nothing around it."""
     figures = draw_figures([exhibit for exhibit in result.exhibits if not exhibit.maps], ["png"])
     return _render(result, figures, result.provenance, standalone=False)
 
 
-def _render(result: "Result", figures: Figures, provenance: Mapping[str, Any], *, standalone: bool) -> str:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
+def _render(result: Result, figures: Figures, provenance: Mapping[str, Any], *, standalone: bool) -> str:
     loader = PackageLoader("rotelab.report", ".")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, finalize=_without_controls)
     templates.filters |= {"cell": _cell, "lay_out": lay_out, "embedded": _embedded}

@@ -1,10 +1,12 @@
 """Draws the figures of a memorisation profile."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib import cm, colors
+lazy from matplotlib.figure import Figure
 
 from rotelab.errors import require_choice
 from rotelab.report import style
@@ -15,16 +17,13 @@ from rotelab.report.units import memorisation_label
 from rotelab.stats.estimate import Estimate
 from rotelab.stats.reading import cells_of
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 def label_of(result: Estimate, outcome: str) -> str:
     """Returns the label of an axis that shows an estimate's effects."""
     return memorisation_label(outcome, result.direction(outcome))
 
 
-def plot(result: Estimate, outcome: str | None = None) -> "Figure":
+def plot(result: Estimate, outcome: str | None = None) -> Figure:
     """Draws the profile as a heat map. Red is more memorised, and cells whose band includes zero are muted.
 
     Args:
@@ -79,8 +78,6 @@ def _paint_on_own_scales(figure: Any, profiles: list[tuple[str, pd.DataFrame]]) 
 
 
 def _colour_bar(figure: Any, limit: float, label: str, **placing: Any) -> None:
-    from matplotlib import cm, colors
-
     shades = colors.LinearSegmentedColormap.from_list("effects", SHADES)
     figure.colorbar(cm.ScalarMappable(colors.Normalize(-limit, limit), shades), label=style.literal(label), **placing)
 

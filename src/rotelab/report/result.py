@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from rotelab.errors import InputError, require, require_choice
 from rotelab.report.hover_maps import HoverMaps
@@ -20,13 +21,12 @@ from rotelab.report.style import Drawing
 from rotelab.storage.claims import require_plain_name
 from rotelab.storage.folders import claim_results, read_config, read_summary
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 ASSUMPTIONS = (None, "passed", "untested", "failed")  # From best to worst.
 MOST_ROWS = 200  # Of a table on the page.
 TABLE_ALIASES = {"cells": "profile"}
 UNLISTED_FILES = ("checkpoints", "rows.npy", "index")  # What a folder may hold whose summary lists no files.
+
+type AnyFigure = Drawing | Figure  # A dataclass reads its annotations, which would load matplotlib.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Exhibit:
     name: str  # Of its files, and its key in W&B.
     title: str
     caption: str
-    figure: "Drawing | Figure | None" = None
+    figure: AnyFigure | None = None
     table: pd.DataFrame | None = None
     quotes: bool = False  # Its table holds text from the corpus.
     images: dict[str, bytes] = field(default_factory=dict, repr=False)  # A figure that was read back, by file ending.
@@ -79,7 +79,7 @@ class Result:
     def __post_init__(self) -> None:
         require_choice("assumptions", self.assumptions, ASSUMPTIONS)
 
-    def __add__(self, other: "Result") -> "Result":
+    def __add__(self, other: Result) -> Result:
         """Lists are joined, the right side's keys win, and `assumptions` is the worse of the two."""
         joined = {
             name: mine | getattr(other, name) if isinstance(mine, dict) else mine + getattr(other, name)

@@ -5,7 +5,7 @@ import platform
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -14,14 +14,12 @@ from rotelab.report.page import page_html
 from rotelab.storage.cache import write_json
 from rotelab.storage.claims import Claim, Writer, require_plain_name
 from rotelab.storage.folders import CONFIG, FORMAT, SUMMARY, plain, text_writer, to_yaml
-
-if TYPE_CHECKING:
-    from rotelab.report.result import Result
+lazy from rotelab.report.result import Result
 
 LIBRARIES = ("rotelab", "torch", "transformers", "lightning", "tokenizers", "datasets", "numpy", "scipy", "pandas")
 
 
-def write_results(result: "Result", claimed: Claim, painter: Painter | None = None) -> None:
+def write_results(result: Result, claimed: Claim, painter: Painter | None = None) -> None:
     """Writes every file of a result. summary.json comes last, and marks the folder as finished."""
     versions = {"python": platform.python_version()} | {library: version(library) for library in LIBRARIES}
     # A result that was loaded keeps the versions that computed it.

@@ -7,11 +7,14 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+lazy import wandb
+
 from rotelab.errors import InputError, require
 from rotelab.report.tracking import ARTIFACT_KEY
 from rotelab.report.wandb_runs import SENT, wandb_environment, wandb_run
 from rotelab.settings.tracker import PROJECT, TrackerConfig, require_uploads
 from rotelab.storage.finished import FinishedRun, by_name
+lazy from rotelab.report.workspace import standard_view
 
 FETCHED = ("settings", "panel", "extraction")
 
@@ -20,8 +23,6 @@ FETCHED = ("settings", "panel", "extraction")
 def _asking(wanted: str) -> Iterator[Any]:
     """Yields the client, and turns its failures into one line."""
     with wandb_environment():
-        import wandb
-
         try:
             yield wandb
         except InputError:
@@ -89,7 +90,5 @@ def save_workspace(tracker: TrackerConfig) -> str:
     require_uploads()
     tracker = tracker.resolved()
     with _asking("save the workspace") as wandb:
-        from rotelab.report.workspace import standard_view
-
         entity = tracker.entity or wandb.Api().default_entity
         return standard_view(entity, str(tracker.project)).save().url

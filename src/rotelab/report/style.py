@@ -6,12 +6,12 @@ Importing matplotlib is a tenth of a small job, so that is left to whatever draw
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy import matplotlib
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#56B4E9", "#E69F00")
 BLUE, ORANGE = COLOURS[:2]
@@ -36,7 +36,7 @@ class Drawing:
     def __init__(self, paint: Callable[..., None], *arguments: Any, size: tuple[float, float] = SIZE) -> None:
         self.paint, self.arguments, self.size = paint, arguments, size
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         """Makes the figure."""
         with figure(*self.size) as made:
             self.paint(made, *self.arguments)
@@ -44,18 +44,14 @@ class Drawing:
 
 
 @contextmanager
-def figure(width: float = SIZE[0], height: float = SIZE[1]) -> Iterator["Figure"]:
+def figure(width: float = SIZE[0], height: float = SIZE[1]) -> Iterator[Figure]:
     """Yields a figure in the common style. It is made without pyplot, so it leaves no global state."""
-    from matplotlib.figure import Figure
-
     with applied({}):
         yield Figure(figsize=(width, height), layout="constrained")
 
 
 def applied(changes: Mapping[str, Any]) -> AbstractContextManager[None]:
     """Returns a context in which matplotlib has the common style, with these changes."""
-    import matplotlib
-
     # Each later font gives the characters that the earlier ones lack.
     fonts = dict.fromkeys(["sans-serif", *matplotlib.rcParams["font.family"], "DejaVu Sans"])
     return matplotlib.rc_context(STYLE | {"font.family": list(fonts)} | changes)
@@ -88,8 +84,6 @@ def step_name(steps: np.ndarray, at: float, _: int | None = None) -> str:
 
 def plain_ticks(axis: Any) -> None:
     """Writes ticks such as 200k. A short logarithmic axis gets some between the powers of ten."""
-    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
-
     low, high = axis.get_view_interval()
     if axis.get_scale() == "log" and high < 100 * low:
         axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
@@ -99,8 +93,6 @@ def plain_ticks(axis: Any) -> None:
 
 def percent_ticks(axis: Any) -> None:
     """Writes shares as percentages."""
-    from matplotlib.ticker import PercentFormatter
-
     axis.set_major_formatter(PercentFormatter(1))
 
 

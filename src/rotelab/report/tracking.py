@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
+lazy import wandb
 
 from rotelab.report.drawing import figure_path
 from rotelab.report.page_reading import without_passages
@@ -55,8 +56,6 @@ class Tracking:
                 self._log_folder(folder, inputs)
 
     def _log_folder(self, folder: Path, inputs: Sequence[tuple[str, Path]]) -> None:
-        import wandb
-
         summary = read_summary(folder)
         paths = {f"figures/{name}": str(figure_path(folder, name)) for name in summary["figures"]}
         with ThreadPoolExecutor(1) as pool:  # W&B decodes each picture, and the rest need not wait for that.
@@ -70,8 +69,6 @@ class Tracking:
 
     def _log_curves(self, curves: list[dict[str, Any]]) -> dict[str, Any]:
         """Logs each curve's points, and returns a chart of each."""
-        import wandb
-
         charts = {}
         for curve in curves:
             axis, *keys = curve["columns"]
@@ -126,8 +123,6 @@ class Tracking:
 
 def _tables(folder: Path, names: Sequence[str]) -> dict[str, Any]:
     """Returns those of a folder's tables that are small enough to be shown in W&B."""
-    import wandb
-
     tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in SMALL_TABLES if name in names}
     if "examples" in names:
         tables["top_examples"] = pd.read_parquet(folder / "examples.parquet").head(TOP_EXAMPLES)
@@ -142,8 +137,6 @@ def _report_without_passages(page: Path) -> Any:
 
 
 def _artifact(kind: str, paths: list[Path], metadata: dict[str, str]) -> Any:
-    import wandb
-
     artifact = wandb.Artifact(f"{kind}-{file_digest(paths[-1])[:12]}", type=kind, metadata=metadata)
     for path in paths:
         # Whatever an input was called, equal content is then one version of one artifact.

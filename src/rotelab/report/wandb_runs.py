@@ -7,6 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+lazy import wandb
+lazy from wandb.sdk.lib.import_hooks import unregister_all_post_import_hooks
+
 from rotelab.environment import kept_environment
 from rotelab.errors import InputError
 from rotelab.report.tracking import PRIVATE_KEYS, Tracking
@@ -48,9 +51,6 @@ def wandb_run(
         if not alone:
             os.environ.pop("WANDB_RUN_ID", None)
             os.environ.pop("WANDB_RESUME", None)
-        import wandb
-        from wandb.sdk.lib.import_hooks import unregister_all_post_import_hooks
-
         try:
             run = _start(tracker, config, folder, online=tracker.mode == "online")
         except wandb.Error as error:
@@ -84,8 +84,6 @@ def say_failure(what: str, folder: Path, reason: str) -> None:
 
 
 def _start(tracker: TrackerConfig, config: Mapping[str, Any], folder: Path, *, online: bool) -> Any:
-    import wandb
-
     # In a wandb/ that is there already, W&B would replace its links to the latest run, and delete this file.
     existing = folder / "wandb"
     home = existing / "rotelab" if os.path.lexists(existing / "wandb-resume.json") else folder

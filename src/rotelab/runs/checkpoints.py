@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+lazy from huggingface_hub import try_to_load_from_cache
+
 from rotelab.errors import require
 from rotelab.scoring.weight_files import MODEL_CONFIG, adapter_sets, checkpoint_files, weight_sets
 from rotelab.storage import hub
@@ -33,7 +35,7 @@ class Checkpoint(Protocol):
         """The commit or folder, for the record."""
 
     @property
-    def base(self) -> "Checkpoint | None":
+    def base(self) -> Checkpoint | None:
         """The model that an adapter goes on. None for a whole model."""
 
     def config(self) -> dict[str, Any]:
@@ -120,8 +122,6 @@ class HubCheckpoint:
         return paths[0].parent
 
     def _users_copy(self) -> Path | None:
-        from huggingface_hub import try_to_load_from_cache
-
         paths = [try_to_load_from_cache(self.repo, name, revision=self.origin) for name in self.files]
         return Path(str(paths[0])).parent if all(isinstance(path, str) for path in paths) else None
 

@@ -38,7 +38,7 @@ class Claims:
         self._queue, self._needed, self._cache = queue, needed, cache
         self.coming = self._start()
 
-    def __enter__(self) -> "Claims":
+    def __enter__(self) -> Claims:
         return self
 
     def __exit__(self, *_: object) -> None:

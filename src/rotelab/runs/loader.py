@@ -15,6 +15,9 @@ from rotelab.runs.steps import how_to_skip
 from rotelab.scoring.fingerprint import FINGERPRINT_VERSION, Fingerprint
 from rotelab.scoring.weight_files import CAUSAL
 from rotelab.storage.cache import Cache
+lazy from rotelab.scoring.adapters import load_adapter
+lazy from rotelab.scoring.devices import device_groups, place
+lazy from rotelab.scoring.loading import load_model, take_fingerprint
 
 Wanted = Callable[[Checkpoint, Fingerprint], bool]
 Work = Callable[[Checkpoint, Fingerprint, Any], None]
@@ -75,8 +78,6 @@ class CheckpointLoader:
 
     def device_groups(self, checkpoint: Checkpoint) -> list[list[Any]]:
         """Returns the groups of devices that can each hold the checkpoint. One that fits none is refused."""
-        from rotelab.scoring.devices import device_groups
-
         return device_groups(self.accelerator, checkpoint.weight_bytes(), checkpoint.name)
 
     def has_workers(self, checkpoints: Sequence[Checkpoint]) -> bool:
@@ -139,8 +140,6 @@ class CheckpointLoader:
             claim.release()
 
     def _load(self, checkpoint: Checkpoint, folder: Path, scratch: Path, use: _Use) -> Loaded:
-        from rotelab.scoring.adapters import load_adapter
-
         if checkpoint.base is None:
             return self._load_whole(checkpoint, lambda: folder, use)
         base = checkpoint.base
@@ -151,9 +150,6 @@ class CheckpointLoader:
             raise self._named(checkpoint, error, can_skip=True) from error
 
     def _load_whole(self, checkpoint: Checkpoint, fetch: Callable[[], Path], use: _Use) -> Loaded:
-        from rotelab.scoring.devices import place
-        from rotelab.scoring.loading import load_model, take_fingerprint
-
         if (checkpoint.identity, use) in self._bases:
             return self._bases[checkpoint.identity, use]
         is_base = any(other.base and other.base.identity == checkpoint.identity for other in self.checkpoints)

@@ -16,6 +16,8 @@ from rotelab.runs.workers import fill_on_workers
 from rotelab.scoring.fingerprint import Fingerprint
 from rotelab.settings.scoring import ScoringConfig
 from rotelab.storage.score_cache import ScoreCache
+lazy from rotelab.scoring.backbone import Backbone
+lazy from rotelab.scoring.scores import score_batches
 
 Batches = Iterator[tuple[Any, np.ndarray]]  # Which of the sequences, and their values.
 Chosen = Callable[[Checkpoint], np.ndarray]  # The numbers of the sequences to measure at a checkpoint.
@@ -134,9 +136,6 @@ def scores(
     """Returns the measure of the four default outcomes, or of other `outcomes`, which are cached under `key`."""
 
     def compute(model: Any, sequences: Sequences) -> Batches:
-        from rotelab.scoring.backbone import Backbone
-        from rotelab.scoring.scores import score_batches
-
         return score_batches(Backbone(model, precision), sequences, scoring.batch_size, outcomes)
 
     return Measure(["scores", SCORER_VERSION, precision, *key], compute, decodes=False)

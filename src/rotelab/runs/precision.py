@@ -13,6 +13,10 @@ from rotelab.runs.checkpoints import Checkpoint
 from rotelab.runs.loader import CheckpointLoader
 from rotelab.scoring.fingerprint import Fingerprint
 from rotelab.settings.scoring import ScoringConfig
+lazy from rotelab.scoring.backbone import Backbone
+lazy from rotelab.scoring.linear import describe_device, native_precisions
+lazy from rotelab.scoring.loading import device_for
+lazy from rotelab.scoring.scores import score_batches
 
 TOLERANCE_NATS = 0.001
 PROBE_TOKENS = 1 << 15
@@ -43,9 +47,6 @@ def choose_precision(loader: CheckpointLoader, sequences: Sequences, corpus: str
     """
     if scoring.precision == "float32":
         return Choice("float32", {})
-    from rotelab.scoring.linear import describe_device, native_precisions
-    from rotelab.scoring.loading import device_for
-
     device, panel = device_for(loader.accelerator), _panel_key(loader, corpus, scoring)
     names = native_precisions(device) if scoring.precision == "fast" else [scoring.precision]
     key = ["probe", *panel, describe_device(device), names]
@@ -77,9 +78,6 @@ def _panel_key(loader: CheckpointLoader, corpus: str, scoring: ScoringConfig) ->
 
 def _probe(loader: CheckpointLoader, sequences: Sequences, names: list[str], scoring: ScoringConfig) -> list[Any]:
     """Each precision's name and its error, or None if it gives non-finite scores."""
-    from rotelab.scoring.backbone import Backbone
-    from rotelab.scoring.scores import score_batches
-
     scored = np.flatnonzero(sequences.target_counts)
     require(len(scored), f"scoring.precision={scoring.precision} cannot be probed, since no sequence has a target")
     count = min(len(scored), max(FEWEST_PROBE_SEQUENCES, int(PROBE_TOKENS / sequences.lengths[scored].mean())))

@@ -23,6 +23,7 @@ from rotelab.runs.stated_order import require_order_of
 from rotelab.runs.trainer_folder import find_trainer_folder
 from rotelab.settings.corpus import PileCorpusConfig
 from rotelab.storage.cache import Cache, digest
+lazy from rotelab.data.remote import RemoteSource
 
 CHECKED_POSITIONS = 8
 DOUBTED_SIZES = ("14m", "31m")
@@ -85,8 +86,6 @@ def _holds_documents(path: str) -> bool:
 def _preshuffled(path: str | None, deduped: bool, cache: Cache) -> SequenceSource:
     """The original run's sequences, as EleutherAI published them in training order."""
     if not path:
-        from rotelab.data.remote import RemoteSource
-
         return RemoteSource(pile.pile_repo(deduped), cache)
     sequences = open_token_file(Path(path), cache)
     require(

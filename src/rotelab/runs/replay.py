@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import torch
 
 from rotelab.data.order import order_table
 from rotelab.errors import InputError, require
@@ -49,8 +50,6 @@ class Loader:
 
     def replay(self, rows: int, last_step: int) -> pd.DataFrame:
         """Each use of a row up to `last_step`: step, slot, sequence (the row), and micro-batch."""
-        import torch
-
         rounds, steps, epochs = self.rounds(rows), self.epoch_steps(rows), []
         require(rounds, f"{rows:,} rows do not fill one batch")
         # Several ranks fill their last micro-batches from the start of the same epoch.

@@ -40,7 +40,7 @@ class Retraining:
 
     spec: TrainingSpec
     split: DataSplit
-    with_seeds: Callable[[SeedsConfig], "TrainingRun"]
+    with_seeds: Callable[[SeedsConfig], TrainingRun]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -144,11 +144,11 @@ class TrainingRun:
         """Indexes what the checkpoint of `step` had been trained on, so that a count is a number of exposures."""
         return indexable_sequences(self.sequences, self.seen_by(step), self.separator).cached(self.cache)
 
-    def on_devices(self, scoring: ScoringConfig) -> "TrainingRun":
+    def on_devices(self, scoring: ScoringConfig) -> TrainingRun:
         """The same run, to be scored on `scoring.devices`."""
         return self if scoring.devices is None else replace(self, accelerator=scoring.accelerator(self.accelerator))
 
-    def at(self, steps: Sequence[int]) -> "TrainingRun":
+    def at(self, steps: Sequence[int]) -> TrainingRun:
         """The same run with only these of its checkpoints."""
         absent = sorted(set(steps) - set(self.loader.steps))
         require(not absent, f"{self.name} has no checkpoint of step {absent[:3]}. Its steps are {self.loader.steps}")

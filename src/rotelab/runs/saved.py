@@ -159,7 +159,7 @@ def _as_numbers(given: Any) -> np.ndarray | None:
         path = Path(given).expanduser()
         try:
             given = np.lib.format.open_memmap(path, mode="r")
-        except (ValueError, OSError):  # Not a .npy. The reader of sequences says what is wrong with it, if anything.
+        except ValueError, OSError:  # Not a .npy. The reader of sequences says what is wrong with it, if anything.
             return None
     if isinstance(given, set):
         given = sorted(given)

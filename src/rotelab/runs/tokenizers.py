@@ -3,11 +3,14 @@
 from fnmatch import fnmatch
 from pathlib import Path
 
+lazy from transformers import AutoTokenizer
+
 from rotelab.data.tokenizer import Tokenizer
 from rotelab.errors import InputError, one_line, require
 from rotelab.runs.checkpoints import is_folder
 from rotelab.storage import hub
 from rotelab.storage.cache import Cache
+lazy from rotelab.scoring.loading import quieten_transformers
 
 VERSION = 2  # Part of every converted tokenizer's key.
 FILES = (
@@ -56,10 +59,6 @@ def _is_needed(name: str) -> bool:
 
 
 def _convert(name: str, folder: Path) -> Tokenizer:
-    from transformers import AutoTokenizer
-
-    from rotelab.scoring.loading import quieten_transformers
-
     try:
         with quieten_transformers():
             loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

@@ -76,7 +76,7 @@ class _Inert:
     def __init__(self, *given: Any) -> None:
         self.given = given
 
-    def __call__(self, *given: Any) -> "_Inert":
+    def __call__(self, *given: Any) -> _Inert:
         return _Inert(*given)
 
     def __setstate__(self, state: Any) -> None:

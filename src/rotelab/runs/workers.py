@@ -19,6 +19,7 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 import cloudpickle
+lazy import torch
 
 from rotelab.errors import InputError
 from rotelab.process import reuse_freed_memory
@@ -43,8 +44,6 @@ def fill_on_workers(
     advance: Advance,
 ) -> None:
     """Caches what the measurements lack at each checkpoint that is still `wanted` once no other job has it."""
-    import torch
-
     torch.cuda.empty_cache()  # A probe of precisions may have left this process holding the first GPU's memory.
     groups = [",".join(map(str, group)) for group in loader.device_groups(checkpoints[-1])]
     team = len(groups) if len(checkpoints) < len(groups) else 1  # The workers that share a checkpoint.
@@ -99,7 +98,7 @@ class _Worker:
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
-    def __enter__(self) -> "_Worker":
+    def __enter__(self) -> _Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -153,8 +152,6 @@ def serve() -> None:
 
 def _obey(orders: SimpleQueue, replies: IO[bytes]) -> None:
     job, devices, share, workers = orders.get()
-    import torch
-
     hide_progress()
     reuse_freed_memory()
     torch.set_num_threads(max(1, torch.get_num_threads() // workers))

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+lazy from peft import PeftModel
 
 from rotelab.errors import require
 from rotelab.scoring.fingerprint import Fingerprint
@@ -27,8 +28,6 @@ def load_adapter(folder: Path, base: Any, base_fingerprint: Fingerprint) -> tupl
     """Returns the model with the folder's adapter in it, sharing the base's other weights, and its fingerprint."""
     sets, config = adapter_sets([path.name for path in folder.iterdir()]), read_json(folder / ADAPTER_CONFIG)
     with loading_errors(), warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
-        from peft import PeftModel
-
         saved = read_tensors(folder, sets[0])
         require_one_set(folder, sets, "base_model")
         hashes = {name: hash_weight(name, tensor)[0] for name, tensor in saved.items()}

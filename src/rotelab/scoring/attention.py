@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+lazy from rotelab.scoring.kernels.attention import attend
+
 FEWEST_TOKENS = 24  # With fewer, most of a tile of the CPU's kernel would be empty.
 MOST_THREADS = 2  # That kernel takes one. PyTorch's own is faster on more.
 
@@ -54,8 +56,6 @@ def causal_attention(
     inputs: Sequence[Tensor], width: int, scale: float, starts: tuple = (0, 0, 0), turns: Sequence[Tensor] = ()
 ) -> Tensor:
     """Returns [sequences, tokens, heads, width], from what `kernels.attention.attend` takes. `turns` is cos and sin."""
-    from rotelab.scoring.kernels.attention import attend
-
     arrays = tuple(np.ascontiguousarray(tensor.numpy()) for tensor in inputs)
     cos, sin = [np.ascontiguousarray(turn.numpy()) for turn in turns] or np.empty((2, arrays[0].shape[1], 0), "f4")
     outputs = torch.empty(*arrays[0].shape[:3], width, dtype=torch.float32, device="cpu")

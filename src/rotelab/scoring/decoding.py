@@ -58,7 +58,9 @@ def log_probability_batches(
         ids_BT, parts = backbone.tensor(tokens[batch]), []
         for start, stop in backbone.stretches(length - suffix, length):
             hidden = backbone.hidden(ids_BT[:, : stop - 1])[:, start - 1 :].flatten(end_dim=1)
-            tiles = map(token_log_probs, hidden.split(tile), ids_BT[:, start:stop].reshape(-1, 1).split(tile))
+            tiles = map(
+                token_log_probs, hidden.split(tile), ids_BT[:, start:stop].reshape(-1, 1).split(tile), strict=True
+            )
             parts.append(torch.cat(list(tiles)).view(len(batch), -1))
         return torch.cat(parts, dim=1).sum(dim=1)
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from rich.filesize import decimal
 from torch import nn
+lazy from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 
 from rotelab.errors import InputError, one_line, require
 from rotelab.storage.device_locks import is_launched, own_device
@@ -86,8 +87,6 @@ def spread(model: Any, devices: list[torch.device], rooms: list[int]) -> Any:
     The embeddings and the head stay on the first, and every layer returns its output there, so the model's callers
     see one device.
     """
-    from accelerate.hooks import AlignDevicesHook, add_hook_to_module
-
     gc.collect()  # The hooks of the last checkpoint form cycles, which would keep it on the devices.
     layers = _layers(model, model._no_split_modules or ())
     require(layers, f"{type(model).__name__} does not say which of its layers can be put on another device")

@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from rotelab.scoring.attention import FEWEST_TOKENS, MOST_THREADS, causal_attention, suits_kernel
 from rotelab.scoring.threads import own_threads
 from rotelab.scoring.view import float32_view, wrap_forward
+lazy from rotelab.scoring.kernels.numbers import normalise
 
 FUSED = ("gpt_neox", "llama")
 
@@ -41,7 +42,7 @@ def _checked_class(kind: str, functions: tuple) -> type | None:
     try:
         with own_threads(1):
             logits = [version(ids[None], use_cache=False).logits for version in (model, view)]
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except AttributeError, KeyError, TypeError, ValueError:
         return None
     return type(model) if torch.allclose(logits[0], logits[1], atol=1e-3) else None
 
@@ -76,8 +77,6 @@ def _attend(layer: Any, hidden_states: Tensor, **given: Any) -> tuple[Tensor, No
 
 
 def _normalise(weight: np.ndarray, bias: np.ndarray, eps: float, centre: bool, norm: nn.Module, inputs: Tensor) -> Any:
-    from rotelab.scoring.kernels.numbers import normalise
-
     if torch.get_num_threads() > MOST_THREADS:
         return norm(inputs)
     rows = np.ascontiguousarray(inputs.numpy()).reshape(-1, len(weight))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rotelab.scoring.widening import blocks_of, product_by_blocks, stored
+lazy from rotelab.scoring.kernels.numbers import widen_and_add
 
 HALF = {"float16": torch.float16, "bfloat16": torch.bfloat16}
 PRIVATE_CALLS = ("_linear_pointwise", "_reorder_linear_weight")
@@ -52,8 +53,11 @@ def native_precisions(device: torch.device) -> list[str]:
     if device.type == "cuda":
         ampere = torch.cuda.get_device_capability(device)[0] >= 8
         return ["float16", "bfloat16", "tf32"] if ampere else ["float16"]
-    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return ["bfloat16"] if uses_onednn(torch.empty(0, device=device)) and has_bfloat16() else []
+    return ["bfloat16"] if uses_onednn(torch.empty(0, device=device)) and _has_bfloat16() else []
+
+
+def _has_bfloat16() -> bool:
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
 
 
 def describe_device(device: torch.device) -> list[str]:
@@ -91,7 +95,7 @@ class FastLinear(nn.Module):
             shared = torch.cat([(block * self.centre).sum(dim=1) for block in blocks])
             bias = shared if bias is None else shared + bias
         self.bias = None if bias is None else bias.detach()
-        self.onednn = uses_onednn(weight) and (precision not in HALF or precision in native_precisions(weight.device))
+        self.onednn = uses_onednn(weight) and (precision not in HALF or (precision == "bfloat16" and _has_bfloat16()))
         self.packs = self.onednn and not lean
         self.converts = lean and (adjust is not None or weight.dtype != self.dtype or not weight.is_contiguous())
         is_ready = self.onednn and adjust is None and weight.dtype == self.dtype  # oneDNN reads a transposed one too.
@@ -125,8 +129,6 @@ class FastLinear(nn.Module):
         halved = self._product(centred, None)
         if not self.onednn:  # With it, half precision is bfloat16.
             return self.bias + halved
-        from rotelab.scoring.kernels.numbers import widen_and_add
-
         bits, outputs = halved.view(torch.int16).flatten(end_dim=-2), self.bias.new_empty(halved.shape)
         widen_and_add(bits.numpy(), self.bias.numpy(), outputs.view(bits.shape).numpy())
         return outputs

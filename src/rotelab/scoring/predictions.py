@@ -9,6 +9,7 @@ from torch import Tensor
 from rotelab.errors import NonFinite
 from rotelab.scoring.backbone import Backbone
 from rotelab.scoring.batching import tile_positions
+lazy from rotelab.scoring.kernels.logits import STATISTICS, fold_logits
 
 LEAST_SD = 1e-6  # Nats. The floor on the standard deviation in a z-score.
 
@@ -27,7 +28,7 @@ class Predictions:
         self.correct = self.rank + tied == 0
 
     @classmethod
-    def from_logits(cls, logits_PV: Tensor, targets_P: Tensor, variance: bool = False) -> "Predictions":
+    def from_logits(cls, logits_PV: Tensor, targets_P: Tensor, variance: bool = False) -> Predictions:
         """Reduces whole logits, on any device. A GPU's host is never made to wait for a value."""
         true_P = logits_PV.gather(1, targets_P[:, None])[:, 0]
         if logits_PV.is_cpu:
@@ -75,8 +76,6 @@ def is_top(backbone: Backbone, hidden_PD: Tensor, targets_P: Tensor) -> Tensor:
 
 def fold_blocks(blocks: Iterable[Tensor], targets_P: Tensor, true_P: Tensor, variance: bool) -> Tensor:
     """Returns the statistics of logits that come a block of the vocabulary at a time, on a CPU."""
-    from rotelab.scoring.kernels.logits import STATISTICS, fold_logits
-
     statistics, first = true_P.new_zeros(len(targets_P), STATISTICS, dtype=torch.float64), 0
     arrays = targets_P.contiguous().numpy(), true_P.contiguous().numpy(), statistics.numpy()
     for logits in blocks:

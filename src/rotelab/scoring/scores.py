@@ -118,7 +118,7 @@ def token_batches(
             hidden_PD = backbone.hidden(ids_BT[:, :-1]).flatten(end_dim=1)
         else:
             hidden_PD = backbone.hidden(ids_BT[:, :-1], wanted_BT)[wanted_BT]
-        return torch.cat(list(map(score_tile, hidden_PD.split(tile), ids_BT[targets_BT].split(tile))))
+        return torch.cat(list(map(score_tile, hidden_PD.split(tile), ids_BT[targets_BT].split(tile), strict=True)))
 
     # A user's function may not be safe in threads.
     for batch, values in in_batches(backbone, lengths, score_batch, batch_size, threaded=built_in):

@@ -89,7 +89,7 @@ class EstimatorConfig:
         """The method's name, or its function's."""
         return name_of(self.method) if callable(self.method) else self.method
 
-    def with_method(self, method: str, **changes: Any) -> "EstimatorConfig":
+    def with_method(self, method: str, **changes: Any) -> EstimatorConfig:
         """Returns these options for a built-in method, without those that it cannot take."""
         options = {option.name: getattr(self, option.name) for option in fields(EstimatorConfig)}
         options["method"] = method

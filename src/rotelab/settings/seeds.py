@@ -12,6 +12,6 @@ class SeedsConfig:
     sample: int = 0
     bootstrap: int = 0
 
-    def plus(self, offset: int) -> "SeedsConfig":
+    def plus(self, offset: int) -> SeedsConfig:
         """Adds `offset` to every seed."""
         return SeedsConfig(**{name: seed + offset for name, seed in vars(self).items()})

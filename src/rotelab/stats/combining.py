@@ -39,12 +39,12 @@ class Measured:
     sample: Hashable = None
     seed: Hashable = None
 
-    def only(self, quantity: Hashable, name: Hashable) -> "Measured":
+    def only(self, quantity: Hashable, name: Hashable) -> Measured:
         """Returns one quantity, under a new name."""
         table, errors = self.table.loc[[quantity]].set_axis([name]), self.errors[[quantity]].set_axis([name], axis=1)
         return replace(self, table=table, errors=errors)
 
-    def between(self) -> "Estimates":
+    def between(self) -> Estimates:
         """Returns the run's quantities as settings of their own, so that they can be weighed against each other."""
         errors, count = self.errors.to_numpy(), len(self.table)
         return Estimates(self.table[COLUMNS].to_numpy(float), errors.T @ errors, np.arange(count), np.zeros(count, int))

@@ -107,7 +107,7 @@ def estimate_with(panel: pd.DataFrame, settings: EstimatorConfig) -> Estimate:
     pool = control_pools(panel, "not_yet_treated" if settings.method == "efficient" else settings.control)[0]
     checked, settings = _resolve(pool, settings)
     results = _infer_outcomes(pool.table, checked, settings)
-    cells, aggregates = zip(*map(Inference.tables, results, checked.outcomes), strict=True)
+    cells, aggregates = zip(*map(Inference.tables, results, checked.outcomes, strict=True), strict=True)
     return Estimate(
         cells=pd.concat(cells, ignore_index=True),
         aggregates=pd.concat(aggregates, ignore_index=True),

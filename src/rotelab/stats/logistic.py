@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+lazy from statsmodels.discrete.discrete_model import Logit
+lazy from statsmodels.tools.sm_exceptions import ModelWarning
 
 from rotelab.stats.basics import effective_count, t_margin
 from rotelab.stats.laws import with_levels
@@ -18,9 +20,6 @@ def fit_joint(tries: pd.DataFrame, terms: Sequence[str]) -> pd.DataFrame | str:
 
     Errors come from leaving out one passage at a time. The dof are the passages that a term effectively rests on.
     """
-    from statsmodels.discrete.discrete_model import Logit
-    from statsmodels.tools.sm_exceptions import ModelWarning
-
     tries = with_levels(tries, *(term for term in terms if tries[term].nunique() > 1))
     terms = [term for term in terms if tries[term].nunique() > 1]
     if not terms:
@@ -32,13 +31,14 @@ def fit_joint(tries: pd.DataFrame, terms: Sequence[str]) -> pd.DataFrame | str:
     design = np.column_stack([np.ones(len(tries)), np.log10(tries[terms].to_numpy(float))])
     if np.linalg.matrix_rank(design) <= len(terms):
         return "its terms vary only together"
+    model = Logit(hit.astype(float), design)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", ModelWarning)
             warnings.simplefilter("error", RuntimeWarning)
-            fit = Logit(hit.astype(float), design).fit(disp=False)
+            fit = model.fit(disp=False)
             margin = _margins(design, hit, fit.predict(), passage)
-    except (ModelWarning, RuntimeWarning, np.linalg.LinAlgError):
+    except ModelWarning, RuntimeWarning, np.linalg.LinAlgError:
         return SEPARATED
     log_odds, margin = fit.params[1:], margin[1:]
     return pd.DataFrame({"term": terms, "log_odds": log_odds, "lower": log_odds - margin, "upper": log_odds + margin})

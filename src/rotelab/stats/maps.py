@@ -26,7 +26,7 @@ class Map:
     draws: np.ndarray  # Cells by draws.
     seed: Hashable = None
 
-    def at(self, index: pd.Index) -> "Map":
+    def at(self, index: pd.Index) -> Map:
         """Returns the map of some of its cells."""
         rows = self.cells.index.get_indexer(index)
         return self if index.equals(self.cells.index) else Map(self.cells.iloc[rows], self.draws[rows], self.seed)

@@ -88,7 +88,7 @@ class Cache:
     root: Path
 
     @classmethod
-    def at(cls, folder: str | Path | None) -> "Cache":
+    def at(cls, folder: str | Path | None) -> Cache:
         """Opens this folder, or else the user's default one."""
         return cls(Path(folder or platformdirs.user_cache_dir("rotelab")).expanduser().resolve())
 
@@ -112,7 +112,7 @@ class Cache:
         try:
             stored = read_json(path)
             return stored["value"] if stored["digest"] == digest(stored["value"]) else None
-        except (FileNotFoundError, InputError, KeyError, TypeError):
+        except FileNotFoundError, InputError, KeyError, TypeError:
             return None
 
     def store(self, kind: str, key: Any, value: Any) -> None:

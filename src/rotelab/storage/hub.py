@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
+
+lazy from huggingface_hub import constants, get_session, hf_hub_download, is_offline_mode, try_to_load_from_cache
+lazy from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, parse_ratelimit_headers
 
 from rotelab.errors import InputError, one_line, require
 from rotelab.storage.cache import Cache
@@ -16,8 +19,6 @@ RETRIES = 3  # After a timeout or a server's error.
 QUOTA_WAITS = 12  # Other jobs at the same address may use up the next window too.
 QUOTA_WINDOW = 300  # Seconds.
 HUB = "the Hugging Face Hub"
-
-Answer = TypeVar("Answer")
 
 
 def branches(repo: str, cache: Cache) -> dict[str, str]:
@@ -63,8 +64,6 @@ def dataset_sizes(repo: str, commit: str, cache: Cache, folder: str = "") -> dic
 
 def download(repo: str, name: str, commit: str, folder: Path | None, kind: str = "model") -> Path:
     """Fetches one file of a model or a `dataset` into `folder`, or else into the Hub's own cache."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     wanted = f"{name} of {repo} at {commit}"
     if not isinstance(try_to_load_from_cache(repo, name, revision=commit, repo_type=kind), str):
         require_online(wanted)
@@ -74,8 +73,6 @@ def download(repo: str, name: str, commit: str, folder: Path | None, kind: str =
 
 def is_offline() -> bool:
     """Says whether HF_HUB_OFFLINE is set."""
-    from huggingface_hub import is_offline_mode
-
     return is_offline_mode()
 
 
@@ -101,7 +98,7 @@ def hub_errors(wanted: str, server: str = HUB) -> Iterator[None]:
         raise InputError(f"could not get {wanted} from {server}: {reason}") from error
 
 
-def patiently(request: Callable[[], Answer]) -> Answer:
+def patiently[Answer](request: Callable[[], Answer]) -> Answer:
     """Makes a request, again once a used-up quota is renewed, and a few times more after a passing failure."""
     waits = retries = 0
     while True:
@@ -131,8 +128,6 @@ def _causes(error: BaseException | None) -> Iterator[Any]:
 
 
 def _seconds_to_renewal(response: Any, waits: int) -> int:
-    from huggingface_hub.utils import parse_ratelimit_headers
-
     quota, stated = parse_ratelimit_headers(response.headers), response.headers.get("Retry-After", "")
     if quota and not quota.remaining:
         return min(quota.reset_in_seconds, QUOTA_WINDOW) + 1  # The header is rounded down.
@@ -141,8 +136,6 @@ def _seconds_to_renewal(response: Any, waits: int) -> int:
 
 def _api(route: str) -> list[Any]:
     """Every page of an answer. The client's own methods for these routes would wait for ever on a silent server."""
-    from huggingface_hub import constants, get_session
-    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
     def get() -> Any:
         response = get_session().get(url, headers=build_hf_headers(), timeout=TIMEOUT)
@@ -164,8 +157,6 @@ def _listing(route: str) -> dict[str, Any]:
 
 def _downloaded_listing(repo: str, revision: str) -> dict[str, Any] | None:
     """The listing of a model that another program put in the Hub's own cache."""
-    from huggingface_hub import try_to_load_from_cache
-
     for name in ("config.json", "tokenizer_config.json"):
         if isinstance(path := try_to_load_from_cache(repo, name, revision=revision), str):
             folder = Path(path).parent

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+lazy from torch.utils.data import Subset
 
 from rotelab.data.shuffle import shuffled
 from rotelab.errors import require
@@ -51,6 +52,4 @@ def _select(dataset: Any, numbers: np.ndarray) -> Any:
         return dataset[numbers]
     if isinstance(dataset, list | tuple):
         return [dataset[number] for number in numbers]
-    from torch.utils.data import Subset
-
     return Subset(dataset, numbers.tolist())

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+lazy from peft import LoraConfig, get_peft_model
 
 from rotelab.data.shuffle import priority
 from rotelab.errors import InputError, require
@@ -106,8 +107,6 @@ def _set_dropout(model: Any, probability: float) -> None:
 
 
 def _with_lora(model: Any, rank: int, base: str) -> Any:
-    from peft import LoraConfig, get_peft_model
-
     model.name_or_path = base  # The adapter names it as its base.
     with warnings.catch_warnings(action="ignore"):  # That GPT-2's weights are transposed, which peft allows for.
         return get_peft_model(model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"))
