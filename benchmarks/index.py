@@ -5,6 +5,7 @@ import contextlib
 import io
 import os
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,9 @@ def compare(label, tokens, scratch):
     print(f"{label}, {len(tokens):,} tokens")
     ours = {}
     for name, build in BUILDERS.items():
+        if not find_spec(name.replace("-", "_")):
+            print(f"  {name} is not installed")
+            continue
         folders = [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2)]
         measured = folders[0]
         seconds, count = best_of(lambda b=build, left=folders: b(tokens, left.pop()), len(folders))

@@ -20,7 +20,7 @@ from rotelab.scoring.threads import worker_count, worker_threads
 
 PADDING_SHARE = 1 / 16  # Of a full batch's tokens. More padding than this costs more than another pass.
 FEWEST_TOKENS = 256  # For a thread. With fewer, reading the weights takes longer than multiplying by them.
-PACKING_TOKENS = 16_384  # A shorter job would not win back the copy.
+PACKING_TOKENS = 3000  # A shorter job would not win back the copy. GPT-2's transposed weights gain ten times as much.
 AHEAD = 2  # Batches that are begun or waiting, for each thread.
 
 Batches = Iterator[tuple[np.ndarray, np.ndarray]]  # The numbers of some sequences, and their results.
@@ -52,9 +52,7 @@ def in_batches(
 
     reuse_freed_blocks()
     with process_settings(backbone.precision, backbone.device), worker_threads(workers) as pool:
-        if tokens >= PACKING_TOKENS:
-            linears = [layer for layer in backbone.model.modules() if isinstance(layer, FastLinear)]
-            list(pool.map(FastLinear.packed, linears) if workers > 1 else map(FastLinear.packed, linears))
+        list((pool.map if workers > 1 else map)(FastLinear.packed, _worth_packing(backbone, tokens)))
         tokens_left, numbers = tokens - np.cumsum(ordered) + ordered, count()
         start, begun = 0, deque[tuple[int, int, Callable[[], np.ndarray]]]()
         while start < len(order) or begun:
@@ -88,6 +86,11 @@ def can_thread(backbone: Backbone) -> bool:
     A large model's activations would be held once a thread, and LongRoPE keeps its frequencies in the model.
     """
     return backbone.device.type == "cpu" and backbone.plain and not backbone.lean and not backbone.switches
+
+
+def _worth_packing(backbone: Backbone, tokens: int) -> list[FastLinear]:
+    linears = [layer for layer in backbone.model.modules() if isinstance(layer, FastLinear) and layer.packs]
+    return [layer for layer in linears if tokens * (1 if layer.held.is_contiguous() else 10) >= PACKING_TOKENS]
 
 
 def _even_share(tokens_left: int, budget: int, number: int, workers: int) -> int:

@@ -107,7 +107,7 @@ class FastLinear(nn.Module):
         return self._converted(self.held) if self.converts else self.held
 
     def packed(self) -> Self:
-        """Copies the weight into oneDNN's own layout, which makes each product a few per cent faster."""
+        """Copies the weight into oneDNN's own layout, which makes each product faster."""
         if self.packs:
             self.held, self.packs = _pack(self.held), False
         return self
