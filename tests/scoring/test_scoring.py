@@ -31,7 +31,8 @@ def kernel(request, monkeypatch):
     """Both, whichever this processor would get."""
     if request.param == "onednn" and platform.machine() != "x86_64":
         pytest.skip("oneDNN is used only on x86")
-    monkeypatch.setattr(products, "uses_onednn", lambda _: request.param == "onednn")
+    for name in ("uses_onednn", "has_fast_products"):
+        monkeypatch.setattr(products, name, lambda _: request.param == "onednn")
 
 
 @pytest.fixture(params=["whole", "blocks"])

@@ -36,7 +36,8 @@ class Head:
             return rows if scale == 1 else rows * scale
 
         def linear(ids: Tensor | slice) -> FastLinear:
-            return FastLinear(weight[ids], None if bias is None else bias[ids], precision, centre, lean, adjust)
+            offsets = None if bias is None else bias[ids]
+            return FastLinear(weight[ids], offsets, precision, centre, lean, adjust, ties=True)
 
         self.cap, self._linear = cap, linear
         self.block = CPU_BLOCK if weight.is_cpu and len(weight) > UNSPLIT else len(weight)

@@ -17,13 +17,15 @@ PRIVATE_CALLS = ("_linear_pointwise", "_reorder_linear_weight")
 
 
 def uses_onednn(tensor: Tensor) -> bool:
-    """Says whether products with this tensor go through oneDNN: on x86, where PyTorch's private calls to it work.
-
-    PyTorch's default kernel, MKL, leaves an AMD processor's AVX-512 unused, and rounds equal columns apart.
-    """
+    """Says whether products with this tensor can go through oneDNN: on x86, where PyTorch's private calls work."""
     if tensor.device.type != "cpu" or platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     return _onednn_works(*(getattr(torch.ops.mkldnn, name, None) for name in PRIVATE_CALLS))
+
+
+def has_fast_products(weight: Tensor) -> bool:
+    """Says whether oneDNN is the faster in float32. PyTorch's default, MKL, leaves AMD's AVX-512 unused."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and uses_onednn(weight)
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -73,7 +75,7 @@ class FastLinear(nn.Module):
     stays in float32. That is exact in real arithmetic, and spends no bits on what all inputs share.
 
     `adjust` changes the weight's rows, in float32. A `lean` layer keeps no copy of its weight, and converts it
-    anew in each pass, a block at a time.
+    anew in each pass, a block at a time. With `ties`, equal rows must give equal outputs, which MKL's do not.
     """
 
     def __init__(
@@ -84,6 +86,7 @@ class FastLinear(nn.Module):
         centre: Tensor | None,
         lean: bool = False,
         adjust: Callable[[Tensor], Tensor] | None = None,
+        ties: bool = False,
     ) -> None:
         super().__init__()
         weight = stored(weight).detach()
@@ -95,10 +98,13 @@ class FastLinear(nn.Module):
             shared = torch.cat([(block * self.centre).sum(dim=1) for block in blocks])
             bias = shared if bias is None else shared + bias
         self.bias = None if bias is None else bias.detach()
-        self.onednn = uses_onednn(weight) and (precision not in HALF or (precision == "bfloat16" and _has_bfloat16()))
+        if precision in HALF:
+            self.onednn = precision == "bfloat16" and _has_bfloat16() and uses_onednn(weight)
+        else:
+            self.onednn = uses_onednn(weight) if ties else has_fast_products(weight)
         self.packs = self.onednn and not lean
         self.converts = lean and (adjust is not None or weight.dtype != self.dtype or not weight.is_contiguous())
-        is_ready = self.onednn and adjust is None and weight.dtype == self.dtype  # oneDNN reads a transposed one too.
+        is_ready = adjust is None and weight.dtype == self.dtype  # Every kernel reads a transposed one too.
         self.held = weight if lean or (is_ready and weight.T.is_contiguous()) else self._converted(weight)
 
     @property

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rotelab.scoring.linear import onednn_linear
-from rotelab.training.products import has_fast_products
+from rotelab.scoring.linear import has_fast_products, onednn_linear
 
 CPU_BLOCK = 256, 1024  # Positions, and tokens of the vocabulary.
 DEVICE_BLOCK = 1024, 32_768

@@ -6,12 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rotelab.scoring.linear import onednn_linear, uses_onednn
-
-
-def has_fast_products(weight: Tensor) -> bool:
-    """Says whether to multiply this weight through oneDNN: where AVX-512 pays for its transposed copies."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and uses_onednn(weight)
+from rotelab.scoring.linear import has_fast_products, onednn_linear
 
 
 def use_fast_products(model: nn.Module) -> None:
