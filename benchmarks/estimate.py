@@ -2,10 +2,12 @@
 
 import time
 import warnings
+from importlib.util import find_spec
 
 import numpy as np
 from common import best_of, peak_mb
 from simulate import null_panel
+lazy from diff_diff import CallawaySantAnna  # After the memory is read.
 
 import rotelab
 
@@ -15,8 +17,8 @@ for control in ("never_treated", "not_yet_treated"):
     ours[control] = best_of(lambda control=control: rotelab.estimate(panel, control=control))
     print(f"rotelab.estimate, {control}: {ours[control][0]:.2f} s, the process has peaked at {peak_mb():.0f} MB")
 
-from diff_diff import CallawaySantAnna  # noqa: E402 (after the memory is read)
-
+if not find_spec("diff_diff"):
+    raise SystemExit("diff-diff is not installed")
 warnings.simplefilter("ignore")
 table = panel.fillna(0).astype({"cohort": int})
 start = time.perf_counter()
