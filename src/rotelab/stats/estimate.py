@@ -10,6 +10,7 @@ from rotelab.errors import require
 from rotelab.outcomes import BUILT_IN
 from rotelab.settings.estimator import NGRAM_COVARIATES, EstimatorConfig
 from rotelab.stats.adjustment import adjust
+from rotelab.stats.blas import one_blas_thread
 from rotelab.stats.contrasts import Cells, lay_out_cells
 from rotelab.stats.custom import infer_custom
 from rotelab.stats.directions import direction_of, sign_of
@@ -102,6 +103,7 @@ def estimate(
     )
 
 
+@one_blas_thread()
 def estimate_with(panel: pd.DataFrame, settings: EstimatorConfig) -> Estimate:
     """Does what `estimate` does, with its options in one value."""
     pool = control_pools(panel, "not_yet_treated" if settings.method == "efficient" else settings.control)[0]
