@@ -7,7 +7,6 @@ from importlib.util import find_spec
 import numpy as np
 from common import best_of, peak_mb
 from simulate import null_panel
-lazy from diff_diff import CallawaySantAnna  # After the memory is read.
 
 import rotelab
 
@@ -19,6 +18,8 @@ for control in ("never_treated", "not_yet_treated"):
 
 if not find_spec("diff_diff"):
     raise SystemExit("diff-diff is not installed")
+from diff_diff import CallawaySantAnna  # noqa: E402 (after the memory is read, and before the clock starts)
+
 warnings.simplefilter("ignore")
 table = panel.fillna(0).astype({"cohort": int})
 start = time.perf_counter()

@@ -83,3 +83,9 @@ def test_published_statistics_are_read_with_their_sign_and_cohorts(lab):
         np.testing.assert_allclose(cells["effect"], 0.5 * (cells["step"] >= cells["cohort"]), atol=0.002)
         assert cells["step"].max() == 2000
     assert run.summary["provenance"]["estimate"]["controls"] == "validation sequences"
+
+
+def test_the_cache_command_loads_no_pandas(lab):
+    program = "import sys\nfrom rotelab.cli.main import main\nmain()\nassert 'pandas' not in sys.modules"
+    run = lab.shell("cache", python=["-c", program])
+    assert (run.code, run.stderr) == (0, "")

@@ -30,6 +30,8 @@ lazy from rotelab.report.tracking import Tracking
 
 UNNAMED = ("out", "cache", "tracker", "text", "ids", "runs")  # Left out of a job's name.
 
+type LazyTracking = Tracking  # A dataclass reads its annotations, which would load pandas.
+
 
 @dataclass(frozen=True)
 class Job:
@@ -38,7 +40,7 @@ class Job:
     folder: Path  # Only to name it: what belongs there goes into the result's `files`.
     scratch: Path  # On the same disk, and deleted when the job ends.
     cache: Cache
-    tracking: Tracking
+    tracking: LazyTracking
 
 
 def run_job(config: DictConfig) -> None:
