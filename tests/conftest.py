@@ -10,7 +10,7 @@ from pathlib import Path
 # Two test workers share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-# Not the caller's: one of over 24 days overflows in the Hub's client, on a host with a single address like the mock's.
+# An inherited time-out of over 24 days would overflow when the Hub's client connects to the mock.
 os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
 
 import pandas as pd

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rotelab.settings import commands
+from rotelab.settings.study import StudyConfig
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ COMMANDS = {
         ("'runs=outputs/sizes/*'", "group=sizes-1a2b3c tracker=online"),
     ),
     "study": Entry(
-        commands.StudyConfig,
+        StudyConfig,
         "Run a study of mitigations, or of another definition of memorisation",
         ("experiment=finetune-mitigations", "experiment=counterfactual", "experiment=canary", "experiment=masked"),
     ),

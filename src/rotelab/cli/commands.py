@@ -10,6 +10,7 @@ from rotelab.settings import commands as configs
 from rotelab.settings.extraction import ExtractionConfig
 from rotelab.settings.presets import group_settings
 from rotelab.settings.scan import ScanSettings
+from rotelab.settings.study import StudyConfig
 from rotelab.terminal import say
 lazy from rotelab import Result, TrainingRun
 lazy from rotelab.api.auditing import audit_checkpoints
@@ -76,6 +77,7 @@ def score(config: configs.ScoreConfig, job: Job) -> Result:
 
 
 def audit(config: configs.AuditConfig, job: Job) -> Result:
+    """Checks a model's checkpoints, and scores nothing."""
     chosen = {key: getattr(config.model, key, None) for key in ("steps", "skip", "base", "stage")}
     return audit_checkpoints(config.run or getattr(config.model, "path", ""), job.cache, **chosen)
 
@@ -107,7 +109,7 @@ def scan(config: configs.ScanConfig, job: Job) -> Result:
     return rotelab.scan(_run(config, job, steps=steps), **settings)
 
 
-def study(config: configs.StudyConfig, job: Job) -> Result:
+def study(config: StudyConfig, job: Job) -> Result:
     """Runs the study that the settings name."""
     module = import_module(f"rotelab.studies.{config.study}")
     return module.study(_run(config, job, steps="final"), **config.arguments)

@@ -20,11 +20,11 @@ FETCHED = ("settings", "panel", "extraction")
 
 
 @contextmanager
-def _asking(wanted: str) -> Iterator[Any]:
-    """Yields the client, and turns its failures into one line."""
+def _asking(wanted: str) -> Iterator[None]:
+    """Sets up the client's environment, and turns its failures into one line."""
     with wandb_environment():
         try:
-            yield wandb
+            yield
         except InputError:
             raise
         except (wandb.Error, ValueError) as error:
@@ -63,7 +63,7 @@ def send_folder(folder: Path, tracker: TrackerConfig) -> str:
 def fetch_group(tracker: TrackerConfig, group: str, folder: Path) -> list[Path]:
     """Downloads as much of each run in a group as a comparison needs, and returns their folders, inside `folder`."""
     tracker, folders = tracker.resolved(), []
-    with _asking(f"give the group {group}") as wandb:
+    with _asking(f"give the group {group}"):
         api = wandb.Api()
         project = f"{tracker.entity or api.default_entity}/{tracker.project}"
         for run in api.runs(project, filters={"group": group}, lazy=False):
@@ -89,6 +89,6 @@ def save_workspace(tracker: TrackerConfig) -> str:
     """Saves a view of the standard charts in the project, and returns its address."""
     require_uploads()
     tracker = tracker.resolved()
-    with _asking("save the workspace") as wandb:
+    with _asking("save the workspace"):
         entity = tracker.entity or wandb.Api().default_entity
         return standard_view(entity, str(tracker.project)).save().url

@@ -36,8 +36,8 @@ class Head:
             return rows if scale == 1 else rows * scale
 
         def linear(ids: Tensor | slice) -> FastLinear:
-            offsets = None if bias is None else bias[ids]
-            return FastLinear(weight[ids], offsets, precision, centre, lean, adjust, ties=True)
+            own_bias = None if bias is None else bias[ids]
+            return FastLinear(weight[ids], own_bias, precision, centre, lean, adjust, ties=True)
 
         self.cap, self._linear = cap, linear
         self.block = CPU_BLOCK if weight.is_cpu and len(weight) > UNSPLIT else len(weight)

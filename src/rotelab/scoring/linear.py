@@ -55,11 +55,8 @@ def native_precisions(device: torch.device) -> list[str]:
     if device.type == "cuda":
         ampere = torch.cuda.get_device_capability(device)[0] >= 8
         return ["float16", "bfloat16", "tf32"] if ampere else ["float16"]
-    return ["bfloat16"] if uses_onednn(torch.empty(0, device=device)) and _has_bfloat16() else []
-
-
-def _has_bfloat16() -> bool:
-    return getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return ["bfloat16"] if uses_onednn(torch.empty(0, device=device)) and has_bfloat16() else []
 
 
 def describe_device(device: torch.device) -> list[str]:
@@ -99,7 +96,7 @@ class FastLinear(nn.Module):
             bias = shared if bias is None else shared + bias
         self.bias = None if bias is None else bias.detach()
         if precision in HALF:
-            self.onednn = precision == "bfloat16" and _has_bfloat16() and uses_onednn(weight)
+            self.onednn = uses_onednn(weight) and precision in native_precisions(weight.device)
         else:
             self.onednn = uses_onednn(weight) if ties else has_fast_products(weight)
         self.packs = self.onednn and not lean
